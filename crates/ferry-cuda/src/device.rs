@@ -1,3 +1,5 @@
+//! One GPU as a [`Device`]. Each method that calls the driver first makes the GPU's context current.
+
 use std::any::Any;
 use std::ffi::{CStr, c_int};
 use std::sync::{Arc, Mutex};
@@ -5,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use ferry_abi::{HostAddr, HostRange, Image};
 use ferry_device::{Device, DeviceAddr, DeviceInfo, HostMemory, Module, Queue, Result, Setup};
 
-use crate::driver::{DeviceAttribute, MANAGED_GLOBAL, answer};
-use crate::failure::PEER_ALREADY_ENABLED;
+use crate::driver::{DeviceAttribute, MANAGED_GLOBAL, output};
+use crate::failure::PEER_ACCESS_ALREADY_ENABLED;
 use crate::gpu::{ALIGNMENT, Gpu, locked};
 use crate::module::CudaModule;
 use crate::queue::CudaQueue;
@@ -29,8 +31,8 @@ impl CudaDevice {
         // SAFETY: each pointer is valid, and the name's last byte stays zero.
         let (uuid, memory) = unsafe {
             driver.cuDeviceGetName(name.as_mut_ptr(), name.len() as c_int - 1, gpu.handle)?;
-            let uuid = answer(|uuid| driver.cuDeviceGetUuid(uuid, gpu.handle))?;
-            (uuid, answer(|bytes| driver.cuDeviceTotalMem_v2(bytes, gpu.handle))?)
+            let uuid = output(|uuid| driver.cuDeviceGetUuid_v2(uuid, gpu.handle))?;
+            (uuid, output(|bytes| driver.cuDeviceTotalMem_v2(bytes, gpu.handle))?)
         };
         let hex = format!("{:032x}", u128::from_be_bytes(uuid));
         let info = DeviceInfo {
@@ -50,13 +52,15 @@ impl CudaDevice {
     fn enable_peer(&self, peer: &Gpu) -> Result<bool> {
         let Gpu { driver, handle, .. } = *self.gpu;
         // SAFETY: the pointer is valid.
-        if answer(|can| unsafe { driver.cuDeviceCanAccessPeer(can, handle, peer.handle) })? == 0 {
+        if output(|can| unsafe { driver.cuDeviceCanAccessPeer(can, handle, peer.handle) })? == 0 {
             return Ok(false);
         }
         let context = peer.enter()?;
         self.gpu.enter()?;
         // SAFETY: the peer's context is retained for ever.
-        Ok(unsafe { driver.cuCtxEnablePeerAccess(context, 0) }.err().is_none_or(|it| it.code == PEER_ALREADY_ENABLED))
+        Ok(unsafe { driver.cuCtxEnablePeerAccess(context, 0) }
+            .err()
+            .is_none_or(|it| it.code == PEER_ACCESS_ALREADY_ENABLED))
     }
 }
 
@@ -101,7 +105,7 @@ impl Device for CudaDevice {
             HostMemory::Managed => {
                 // SAFETY: the pointer is valid.
                 let address =
-                    answer(|address| unsafe { self.gpu.driver.cuMemAllocManaged(address, len, MANAGED_GLOBAL) });
+                    output(|address| unsafe { self.gpu.driver.cuMemAllocManaged(address, len, MANAGED_GLOBAL) });
                 HostAddr(address?.0 as usize)
             }
         })
@@ -123,7 +127,9 @@ impl Device for CudaDevice {
         self.gpu.enter()?;
         self.gpu.pins.pin(range)?;
         // SAFETY: the pointer is valid.
-        Ok(answer(|address| unsafe { self.gpu.driver.cuMemHostGetDevicePointer_v2(address, range.begin, 0) })?)
+        let address =
+            output(|address| unsafe { self.gpu.driver.cuMemHostGetDevicePointer_v2(address, range.begin, 0) });
+        Ok(address.inspect_err(|_| _ = self.gpu.pins.unpin(range.begin))?)
     }
 
     fn unpin(&self, address: HostAddr) -> Result<()> {

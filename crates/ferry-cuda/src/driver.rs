@@ -1,4 +1,7 @@
 //! The part of the CUDA driver API that ferry uses, declared once and found with `dlsym`.
+//!
+//! Functions have their exported names, which `cuda.h` hides behind macros. Everything here exists in CUDA 11.2, or has
+//! an older name after `or` that does.
 
 #![allow(non_snake_case, clippy::too_many_arguments, reason = "the driver's own signatures")]
 
@@ -22,7 +25,7 @@ macro_rules! handles {
 handles!(Context, Stream, Event, Module, Function);
 
 macro_rules! functions {
-    ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+    ($($name:ident $(or $older:ident)? ($($argument:ident: $type:ty),*);)*) => {
         pub struct Driver {
             $($name: unsafe extern "C" fn($($type),*) -> c_int,)*
             pub version: Version,
@@ -31,7 +34,13 @@ macro_rules! functions {
         impl Driver {
             fn resolve(library: *mut c_void, version: Version) -> Result<Self> {
                 // SAFETY: each function has the type that the driver's header gives it.
-                unsafe { Ok(Self { $($name: symbol(library, concat!(stringify!($name), "\0"))?,)* version }) }
+                unsafe {
+                    Ok(Self {
+                        $($name: symbol(library, concat!(stringify!($name), "\0"))
+                            $(.or_else(|_| symbol(library, concat!(stringify!($older), "\0"))))??,)*
+                        version,
+                    })
+                }
             }
 
             $(
@@ -55,7 +64,8 @@ functions! {
     cuDeviceGetCount(count: *mut c_int);
     cuDeviceGet(device: *mut c_int, ordinal: c_int);
     cuDeviceGetName(name: *mut u8, len: c_int, device: c_int);
-    cuDeviceGetUuid(uuid: *mut [u8; 16], device: c_int);
+    // The older one gives all MIG instances of a GPU the same UUID.
+    cuDeviceGetUuid_v2 or cuDeviceGetUuid(uuid: *mut [u8; 16], device: c_int);
     cuDeviceTotalMem_v2(bytes: *mut usize, device: c_int);
     cuDeviceGetAttribute(value: *mut c_int, attribute: DeviceAttribute, device: c_int);
     cuDeviceCanAccessPeer(can: *mut c_int, device: c_int, peer: c_int);
@@ -63,7 +73,9 @@ functions! {
     cuCtxSetCurrent(context: Context);
     cuCtxSetLimit(limit: Limit, value: usize);
     cuCtxEnablePeerAccess(peer: Context, flags: c_uint);
-    cuModuleLoadDataEx(module: *mut Module, image: *const u8, count: c_uint, options: *const JitOption, values: *mut usize);
+    cuModuleLoadDataEx(
+        module: *mut Module, image: *const u8, count: c_uint, options: *const JitOption, values: *mut usize
+    );
     cuModuleUnload(module: Module);
     cuModuleGetFunction(function: *mut Function, module: Module, name: *const c_char);
     cuModuleGetGlobal_v2(address: *mut DeviceAddr, len: *mut usize, module: Module, name: *const c_char);
@@ -136,11 +148,14 @@ pub enum JitOption {
 }
 
 pub const STREAM_NON_BLOCKING: c_uint = 1;
-pub const EVENT_SLEEPS: c_uint = 1;
-pub const EVENT_UNTIMED: c_uint = 2;
+pub const EVENT_DEFAULT: c_uint = 0;
+pub const EVENT_BLOCKING_SYNC: c_uint = 1;
+pub const EVENT_DISABLE_TIMING: c_uint = 2;
 /// Pinned for every context, and addressable by kernels.
 pub const HOST_PORTABLE_MAPPED: c_uint = 3;
 pub const MANAGED_GLOBAL: c_uint = 1;
+pub const MEMORY_HOST: c_uint = 1;
+pub const MEMORY_DEVICE: c_uint = 2;
 
 /// The fields that both ends of both kinds of copy have.
 #[derive(Clone, Copy, Default)]
@@ -160,6 +175,7 @@ pub struct End2d {
     pub pitch: usize,
 }
 
+/// `CUDA_MEMCPY2D`.
 #[repr(C)]
 pub struct Copy2d {
     pub from: End2d,
@@ -178,6 +194,7 @@ pub struct End3d {
     pub height: usize,
 }
 
+/// `CUDA_MEMCPY3D`.
 #[repr(C)]
 pub struct Copy3d {
     pub from: End3d,
@@ -191,7 +208,7 @@ const _: () = assert!(size_of::<Copy2d>() == 128 && size_of::<Copy3d>() == 200);
 
 /// The value that `call` writes through its pointer.
 #[inline]
-pub fn answer<T: Default>(call: impl FnOnce(*mut T) -> DriverResult<()>) -> DriverResult<T> {
+pub fn output<T: Default>(call: impl FnOnce(*mut T) -> DriverResult<()>) -> DriverResult<T> {
     let mut value = T::default();
     call(&mut value).map(|()| value)
 }
@@ -230,7 +247,7 @@ impl Driver {
         let driver = DRIVER.get()?;
         // SAFETY: on success each call yields a static C string.
         let [name, text] = unsafe {
-            [answer(|name| driver.cuGetErrorName(code, name)), answer(|text| driver.cuGetErrorString(code, text))]
+            [output(|name| driver.cuGetErrorName(code, name)), output(|text| driver.cuGetErrorString(code, text))]
                 .map(|found| found.ok().filter(|it| !it.is_null()).map(|it| CStr::from_ptr(it).to_string_lossy()))
         };
         Some(format!("{} ({})", text?, name?))

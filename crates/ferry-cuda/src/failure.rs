@@ -12,12 +12,33 @@ use crate::driver::Driver;
 pub const UPDATE_HELP: &str = "update the NVIDIA driver";
 pub const NO_GPU_HELP: &str = "check `nvidia-smi` and CUDA_VISIBLE_DEVICES, and that the job has asked for a GPU";
 
+// The driver's codes, each named as in `cuda.h` after `CUDA_ERROR_`.
 pub const INVALID_VALUE: c_int = 1;
 pub const OUT_OF_MEMORY: c_int = 2;
-pub const NOT_INITIALISED: c_int = 3;
-pub const SHUT_DOWN: c_int = 4;
+pub const NOT_INITIALIZED: c_int = 3;
+pub const DEINITIALIZED: c_int = 4;
+const STUB_LIBRARY: c_int = 34;
+const DEVICE_UNAVAILABLE: c_int = 46;
+const NO_DEVICE: c_int = 100;
+const NO_BINARY_FOR_GPU: c_int = 209;
+const JIT_COMPILER_NOT_FOUND: c_int = 221;
+const UNSUPPORTED_PTX_VERSION: c_int = 222;
+const JIT_COMPILATION_DISABLED: c_int = 223;
 pub const NOT_FOUND: c_int = 500;
-pub const PEER_ALREADY_ENABLED: c_int = 704;
+const ILLEGAL_ADDRESS: c_int = 700;
+const LAUNCH_OUT_OF_RESOURCES: c_int = 701;
+const LAUNCH_TIMEOUT: c_int = 702;
+pub const PEER_ACCESS_ALREADY_ENABLED: c_int = 704;
+const CONTEXT_IS_DESTROYED: c_int = 709;
+const ASSERT: c_int = 710;
+const HARDWARE_STACK_ERROR: c_int = 714;
+const ILLEGAL_INSTRUCTION: c_int = 715;
+const MISALIGNED_ADDRESS: c_int = 716;
+const INVALID_ADDRESS_SPACE: c_int = 717;
+const LAUNCH_FAILED: c_int = 719;
+const SYSTEM_NOT_READY: c_int = 802;
+const SYSTEM_DRIVER_MISMATCH: c_int = 803;
+const COMPAT_NOT_SUPPORTED_ON_DEVICE: c_int = 804;
 
 pub type DriverResult<T> = Result<T, Failure>;
 
@@ -30,25 +51,35 @@ pub struct Failure {
 impl Failure {
     pub fn help(self) -> Option<&'static str> {
         Some(match self.code {
-            NOT_INITIALISED => {
+            NOT_INITIALIZED => {
                 "a child of `fork` cannot use its parent's GPU; offload only after the fork, or call `exec`"
             }
-            SHUT_DOWN => "the driver has shut down at exit; offload once before this destructor's object is made",
-            34 => "libcuda.so.1 is the toolkit's stub; take its `stubs` folder out of LD_LIBRARY_PATH",
-            46 => "the GPU is in exclusive mode, and another process has it",
-            100 => NO_GPU_HELP,
-            222 => "update the NVIDIA driver, or build with an older CUDA toolkit",
-            700 | 717 => {
+            DEINITIALIZED => "the driver has shut down at exit; offload once before this destructor's object is made",
+            STUB_LIBRARY => "libcuda.so.1 is the toolkit's stub; take its `stubs` folder out of LD_LIBRARY_PATH",
+            DEVICE_UNAVAILABLE => "the GPU is in exclusive mode, and another process has it",
+            NO_DEVICE => NO_GPU_HELP,
+            NO_BINARY_FOR_GPU => "code for an architecture such as sm_120a runs on no other; build for this GPU's own",
+            JIT_COMPILER_NOT_FOUND | JIT_COMPILATION_DISABLED => {
+                "this driver cannot compile PTX; build a cubin for this GPU"
+            }
+            UNSUPPORTED_PTX_VERSION => "update the NVIDIA driver, or build with an older CUDA toolkit",
+            ILLEGAL_ADDRESS | INVALID_ADDRESS_SPACE => {
                 "the kernel may have used a pointer that is not mapped, or gone past a section; \
                  `ferry check` on a build for CPU devices names the line"
             }
-            701 => "ask for fewer threads with `thread_limit`, or for less shared memory",
-            702 => "this GPU also drives a display, which limits a kernel's time; split the kernel",
-            709 => "the GPU has been reset; offload before that",
-            710 | 715 | 719 => "an `assert`, an `abort` or unreachable code may have stopped the kernel",
-            714 => "raise LIBOMPTARGET_STACK_SIZE",
-            716 => "the kernel used a pointer that is not aligned for its type",
-            803 | 804 => "the driver's library and its kernel module differ; reboot after a driver update",
+            LAUNCH_OUT_OF_RESOURCES => "ask for fewer threads with `thread_limit`, or for less shared memory",
+            LAUNCH_TIMEOUT => "this GPU also drives a display, which limits a kernel's time; split the kernel",
+            CONTEXT_IS_DESTROYED => "the GPU has been reset; offload before that",
+            ASSERT | ILLEGAL_INSTRUCTION | LAUNCH_FAILED => {
+                "an `assert`, an `abort` or unreachable code may have stopped the kernel"
+            }
+            HARDWARE_STACK_ERROR => "raise LIBOMPTARGET_STACK_SIZE",
+            MISALIGNED_ADDRESS => "the kernel used a pointer that is not aligned for its type",
+            SYSTEM_NOT_READY => "on a machine with NVSwitch, check that NVIDIA's fabric manager is running",
+            SYSTEM_DRIVER_MISMATCH => "the driver's library and its kernel module differ; reboot after a driver update",
+            COMPAT_NOT_SUPPORTED_ON_DEVICE => {
+                "this GPU cannot use CUDA's `compat` libraries; take them out of the library path"
+            }
             _ => return None,
         })
     }

@@ -84,10 +84,10 @@ impl Bounds {
         };
         let mut threads = wanted.min(self.max_threads).min(options.max_threads.unwrap_or(u32::MAX)).max(1);
         let per_thread = matches!(self.mode, Mode::Spmd | Mode::NoLoop);
-        if per_thread && self.shrinks_blocks && teams == 0 && limit == 0 && trips != 0 {
-            let filling = trips.div_ceil(DEFAULT_BLOCKS).min(threads.into()) as u32;
-            let crowded = trips >= DEFAULT_BLOCKS * u64::from(options.min_threads);
-            threads = threads.min(if crowded { filling.next_power_of_two() } else { options.min_threads });
+        if self.mode == Mode::Spmd && self.shrinks_blocks && teams == 0 && limit == 0 && trips != 0 {
+            let per_block = trips.div_ceil(DEFAULT_BLOCKS).min(threads.into()) as u32;
+            let fills_all_blocks = trips >= DEFAULT_BLOCKS * u64::from(options.min_threads);
+            threads = threads.min(if fills_all_blocks { per_block.next_power_of_two() } else { options.min_threads });
         }
         let needed = if per_thread { trips.div_ceil(threads.into()) } else { trips };
         let blocks = match (teams, needed) {
@@ -96,6 +96,7 @@ impl Bounds {
                 return Some(Shape { grid: [blocks.max(teams), 1, 1], block: [threads, 1, 1] });
             }
             (1.., _) => teams.into(),
+            (0, 0) if self.mode == Mode::NoLoop => 1,
             (0, 0) => DEFAULT_BLOCKS,
             _ if options.reuse_blocks => needed.min(DEFAULT_BLOCKS),
             _ => needed,
@@ -134,6 +135,8 @@ mod tests {
         assert_eq!(of(SPMD, 5000, 0, 1000), (5000, 128));
         assert_eq!(of(SPMD, -1, 0, 0), (1, 128));
         assert_eq!(of(Bounds { shrinks_blocks: false, ..SPMD }, 0, 0, 1000), (8, 128));
+        assert_eq!(of(Bounds { mode: Mode::NoLoop, ..SPMD }, 0, 0, 1000), (8, 128));
+        assert_eq!(of(Bounds { mode: Mode::NoLoop, ..SPMD }, 0, 0, 0), (1, 128));
         assert_eq!(of(Bounds { mode: Mode::Generic, ..SPMD }, 0, 64, 1000), (1000, 96));
         assert_eq!(of(Bounds { mode: Mode::Converted, ..SPMD }, 0, 64, 0), (3200, 64));
     }

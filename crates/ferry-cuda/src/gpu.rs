@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
 use ferry_device::{DeviceAddr, DeviceError, Result};
 
 use crate::CudaOptions;
-use crate::driver::{self, Context, DeviceAttribute, Driver, Event, Limit, Stream, answer};
-use crate::failure::{DriverResult, NOT_INITIALISED, SHUT_DOWN};
+use crate::driver::{self, Context, DeviceAttribute, Driver, Limit, Stream, output};
+use crate::failure::{DEINITIALIZED, DriverResult, NOT_INITIALIZED};
 use crate::pins::Pins;
 use crate::transfer::Pipe;
 
@@ -24,8 +24,14 @@ pub struct Gpu {
     /// The pipes that no large copy is using.
     pub pipes: Mutex<Vec<Pipe>>,
     context: OnceLock<Context>,
-    /// By the address that was handed out: its end, and the address that the driver gave.
-    allocations: RwLock<BTreeMap<DeviceAddr, (DeviceAddr, DeviceAddr)>>,
+    /// By the address that was handed out.
+    allocations: RwLock<BTreeMap<DeviceAddr, Allocation>>,
+}
+
+struct Allocation {
+    end: DeviceAddr,
+    /// The address that the driver gave, before it was aligned.
+    given: DeviceAddr,
 }
 
 /// A panic aborts the process, so a poisoned lock is never half-way through a change.
@@ -36,14 +42,14 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Gpu {
     pub fn new(driver: &'static Driver, ordinal: c_int, options: CudaOptions, pins: Arc<Pins>) -> Result<Self> {
         // SAFETY: the pointer is valid.
-        let handle = answer(|handle| unsafe { driver.cuDeviceGet(handle, ordinal) })?;
+        let handle = output(|handle| unsafe { driver.cuDeviceGet(handle, ordinal) })?;
         let (pipes, context, allocations) = Default::default();
         Ok(Self { driver, handle, options, pins, pipes, context, allocations })
     }
 
     pub fn attribute(&self, attribute: DeviceAttribute) -> Result<u32> {
         // SAFETY: the pointer is valid.
-        Ok(answer(|value| unsafe { self.driver.cuDeviceGetAttribute(value, attribute, self.handle) })? as u32)
+        Ok(output(|value| unsafe { self.driver.cuDeviceGetAttribute(value, attribute, self.handle) })? as u32)
     }
 
     /// Makes the GPU's context the calling thread's. The program may have chosen another since the last time.
@@ -62,14 +68,14 @@ impl Gpu {
     pub fn is_gone(&self) -> bool {
         // SAFETY: the context is retained for ever.
         let refusal = self.context.get().and_then(|&context| unsafe { self.driver.cuCtxSetCurrent(context) }.err());
-        refusal.is_some_and(|failure| [NOT_INITIALISED, SHUT_DOWN].contains(&failure.code))
+        refusal.is_some_and(|failure| [NOT_INITIALIZED, DEINITIALIZED].contains(&failure.code))
     }
 
     /// Threads may race to this: they all get the same context, and set the same limits.
     #[cold]
     fn start(&self) -> Result<Context> {
         // SAFETY: the pointer is valid.
-        let context = answer(|context| unsafe { self.driver.cuDevicePrimaryCtxRetain(context, self.handle) })?;
+        let context = output(|context| unsafe { self.driver.cuDevicePrimaryCtxRetain(context, self.handle) })?;
         // SAFETY: the context has just been retained.
         unsafe { self.driver.cuCtxSetCurrent(context) }?;
         for (name, limit, bytes) in [
@@ -90,19 +96,13 @@ impl Gpu {
     /// The context must be current, as for all that follows.
     pub fn stream(&self) -> DriverResult<Stream> {
         // SAFETY: the pointer is valid.
-        answer(|stream| unsafe { self.driver.cuStreamCreate(stream, driver::STREAM_NON_BLOCKING) })
-    }
-
-    pub fn event(&self, sleeps: bool) -> DriverResult<Event> {
-        let flags = driver::EVENT_UNTIMED | if sleeps { driver::EVENT_SLEEPS } else { 0 };
-        // SAFETY: the pointer is valid.
-        answer(|event| unsafe { self.driver.cuEventCreate(event, flags) })
+        output(|stream| unsafe { self.driver.cuStreamCreate(stream, driver::STREAM_NON_BLOCKING) })
     }
 
     pub fn allocate(&self, len: usize, align: usize) -> Result<DeviceAddr> {
         let align = align as u64;
         // SAFETY: the pointer is valid.
-        let take = |len: usize| answer(|address| unsafe { self.driver.cuMemAlloc_v2(address, len.max(1)) });
+        let take = |len: usize| output(|address| unsafe { self.driver.cuMemAlloc_v2(address, len.max(1)) });
         // Padding every block would cost a large one a whole extra page of 2 MiB, and most come aligned.
         let mut given = take(len)?;
         if !given.0.is_multiple_of(align) {
@@ -111,7 +111,10 @@ impl Gpu {
             given = take(len.saturating_add(align as usize))?;
         }
         let address = DeviceAddr(given.0.next_multiple_of(align));
-        self.allocations.write().unwrap_or_else(PoisonError::into_inner).insert(address, (address + len, given));
+        self.allocations
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(address, Allocation { end: address + len, given });
         Ok(address)
     }
 
@@ -120,13 +123,13 @@ impl Gpu {
     pub unsafe fn release(&self, address: DeviceAddr) {
         let removed = self.allocations.write().unwrap_or_else(PoisonError::into_inner).remove(&address);
         // SAFETY: the caller's promise. It fails only when the context is lost, and its memory with it.
-        let _ = removed.map(|(_, given)| unsafe { self.driver.cuMemFree_v2(given) });
+        let _ = removed.map(|Allocation { given, .. }| unsafe { self.driver.cuMemFree_v2(given) });
     }
 
     /// The block of ferry's that holds `address`. One driver copy may not leave its block.
     pub fn block_of(&self, address: DeviceAddr) -> Option<Range<DeviceAddr>> {
         let allocations = self.allocations.read().unwrap_or_else(PoisonError::into_inner);
-        let (&begin, &(end, _)) = allocations.range(..=address).next_back()?;
+        let (&begin, &Allocation { end, .. }) = allocations.range(..=address).next_back()?;
         (address < end).then_some(begin..end)
     }
 }

@@ -1,12 +1,15 @@
-//! Which GPUs an image runs on, and the constructors that it lists.
+//! What is read from an image without the driver: the GPUs that it runs on, its constructors, and its references.
 
 #![forbid(unsafe_code)]
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 
 use ferry_abi::{Image, ImageFormat};
 use ferry_device::{DeviceError, Result};
 use memchr::memmem;
+use object::LittleEndian;
+use object::elf::{FileHeader64, SHF_ALLOC, SHT_SYMTAB};
+use object::read::elf::{FileHeader, SectionHeader};
 
 use crate::failure::Version;
 
@@ -14,6 +17,8 @@ use crate::failure::Version;
 const CUBIN_ABI_13: u8 = 8;
 /// Any cubin beats any PTX, which the driver would have to compile.
 const CUBIN_RANK: u32 = 10_000;
+
+type Header = FileHeader64<LittleEndian>;
 
 pub fn is_nvidia(image: &Image<'_>) -> bool {
     match image.format {
@@ -32,22 +37,29 @@ pub fn fit(image: &Image<'_>, name: &str, sm: u32, driver: Version) -> Result<u3
     let malformed = || DeviceError::new(format!("an image of {} is damaged", image.format));
     match image.format {
         ImageFormat::CUBIN => {
-            let header = image.bytes.get(..64).ok_or_else(malformed)?;
-            let built = u32::from(if header[8] >= CUBIN_ABI_13 { header[49] } else { header[48] });
+            let header = Header::parse(image.bytes).map_err(|_| malformed())?;
+            let is_new = header.e_ident.abi_version >= CUBIN_ABI_13;
+            let [old_sm, new_sm, ..] = header.e_flags(LittleEndian).0.to_le_bytes();
+            let built = u32::from(if is_new { new_sm } else { old_sm });
             if built / 10 != sm / 10 || built > sm {
                 return refuse(format!("an image for sm_{built}"));
             }
             // CUDA 12.8 already writes the new form, but only for sm_100 and up.
-            if header[8] >= CUBIN_ABI_13 && built < 100 && driver < Version(13_000) {
+            if is_new && built < 100 && driver < Version(13_000) {
                 let what = format!("the NVIDIA driver is too old: it supports CUDA {driver}, and the image needs 13");
                 return Err(DeviceError::with_help(what, "update the NVIDIA driver, or build with CUDA 12"));
             }
             Ok(CUBIN_RANK + built)
         }
-        ImageFormat::Ptx => match ptx_target(image.bytes).ok_or_else(malformed)? {
-            (built, exact) if built > sm || exact && built != sm => refuse(format!("PTX for sm_{built}")),
-            (built, _) => Ok(built),
-        },
+        ImageFormat::Ptx => {
+            let (built, suffix) = ptx_target(image.bytes).ok_or_else(malformed)?;
+            let runs = match suffix {
+                "a" => built == sm,
+                "f" => built <= sm && built / 10 == sm / 10,
+                _ => built <= sm,
+            };
+            if runs { Ok(built) } else { refuse(format!("PTX for sm_{built}{suffix}")) }
+        }
         ImageFormat::Bitcode if is_nvidia(image) => Err(DeviceError::with_help(
             "the program has LLVM bitcode for the GPU, and ferry does not compile bitcode",
             format!("build it with --offload-arch=sm_{sm}, and without -fopenmp-target-jit"),
@@ -56,12 +68,41 @@ pub fn fit(image: &Image<'_>, name: &str, sm: u32, driver: Version) -> Result<u3
     }
 }
 
-/// The SM of `.target sm_90a`, and whether the code runs on no later one.
-fn ptx_target(text: &[u8]) -> Option<(u32, bool)> {
+/// The number and the suffix of `.target sm_90a`.
+fn ptx_target(text: &[u8]) -> Option<(u32, &str)> {
     const TARGET: &[u8] = b".target sm_";
     let rest = &text[memmem::find(text, TARGET)? + TARGET.len()..];
-    let (digits, suffix) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
-    Some((str::from_utf8(digits).ok()?.parse().ok()?, suffix.starts_with(b"a")))
+    let target = str::from_utf8(rest.split(|byte| !byte.is_ascii_alphanumeric()).next()?).ok()?;
+    let (digits, suffix) = target.split_at(target.bytes().take_while(u8::is_ascii_digit).count());
+    Some((digits.parse().ok()?, suffix))
+}
+
+/// Whether the code or the data of an image refers to the variable `name`. Debug information does not count.
+pub fn refers_to(image: &[u8], name: &CStr) -> bool {
+    if image.starts_with(b"\x7fELF") {
+        return has_relocation(image, name).unwrap_or(true);
+    }
+    // In PTX the first mention is the definition, and only debug information has sections.
+    let code = &image[..memmem::find(image, b".section").unwrap_or(image.len())];
+    memmem::find_iter(code, name.to_bytes()).nth(1).is_some()
+}
+
+fn has_relocation(cubin: &[u8], name: &CStr) -> object::Result<bool> {
+    let sections = Header::parse(cubin)?.sections(LittleEndian, cubin)?;
+    let symbols = sections.symbols(LittleEndian, cubin, SHT_SYMTAB)?;
+    let named = symbols.iter().position(|symbol| symbols.symbol_name(LittleEndian, symbol) == Ok(name.to_bytes()));
+    let is_named = |symbol: u32| Some(symbol as usize) == named;
+    for section in sections.iter() {
+        let plain = section.rel(LittleEndian, cubin)?.map_or(&[][..], |(entries, _)| entries);
+        let with_addends = section.rela(LittleEndian, cubin)?.map_or(&[][..], |(entries, _)| entries);
+        if (plain.iter().any(|entry| is_named(entry.r_sym(LittleEndian)))
+            || with_addends.iter().any(|entry| is_named(entry.r_sym(LittleEndian, false))))
+            && sections.section(section.info_link(LittleEndian))?.sh_flags(LittleEndian).contains(SHF_ALLOC)
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// The variables whose names begin with `prefix` and end in `_PRIORITY`, by rising priority and then as listed.
@@ -87,7 +128,7 @@ mod tests {
 
     fn cubin(abi: u8, flags: u32) -> Vec<u8> {
         let mut header = vec![0; 64];
-        header[..4].copy_from_slice(b"\x7fELF");
+        header[..7].copy_from_slice(b"\x7fELF\x02\x01\x01");
         (header[8], header[18]) = (abi, 190);
         header[48..52].copy_from_slice(&flags.to_le_bytes());
         header
@@ -99,6 +140,7 @@ mod tests {
 
     #[test]
     fn a_cubin_runs_within_its_major_version() {
+        // The flags that CUDA 12.6 and 13.0 write for sm_80.
         for image in [cubin(7, 0x0050_0550), cubin(8, 0x0600_5004)] {
             assert_eq!([75, 80, 86, 90].map(|sm| rank(&image, sm, 13_000).is_ok()), [false, true, true, false]);
         }
@@ -112,6 +154,7 @@ mod tests {
     fn ptx_runs_on_later_gpus_and_ranks_below_a_cubin() {
         assert_eq!([80, 90, 120].map(|sm| rank(b".target sm_90\n", sm, 13_000).is_ok()), [false, true, true]);
         assert_eq!([90, 120].map(|sm| rank(b".target sm_90a\n", sm, 13_000).is_ok()), [true, false]);
+        assert_eq!([100, 103, 120].map(|sm| rank(b".target sm_100f, debug", sm, 13_000).is_ok()), [true, true, false]);
         assert!(rank(b".target sm_86\n", 86, 13_000).unwrap() < rank(&cubin(7, 80), 86, 13_000).unwrap());
     }
 

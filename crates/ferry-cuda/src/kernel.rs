@@ -1,17 +1,18 @@
 //! What is known about one kernel, from the variables that the compiler has put beside it.
 
 use std::ffi::{CStr, CString, c_int};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use ferry_device::{DeviceError, Result};
 
-use crate::driver::{DeviceAttribute, Function, FunctionAttribute, answer};
+use crate::driver::{DeviceAttribute, Function, FunctionAttribute, output};
 use crate::geometry::{Bounds, Mode};
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, locked};
 use crate::module::CudaModule;
 
 /// The shared memory that a kernel may have without asking for more.
-const FREE_SHARED_BYTES: u32 = 48 << 10;
+const DEFAULT_SHARED_LIMIT: u32 = 48 << 10;
 
 /// The start of `KERNEL_kernel_environment`. Numbers below one are unset.
 #[derive(Clone, Copy, Default)]
@@ -53,7 +54,7 @@ impl CudaKernel {
         let unknown = || DeviceError::new(format!("execution mode {} is newer than this ferry", environment.mode));
         let attribute = |attribute| {
             // SAFETY: the pointer is valid, and the function is loaded.
-            answer(|value| unsafe { gpu.driver.cuFuncGetAttribute(value, attribute, function) }).map(|it| it as u32)
+            output(|value| unsafe { gpu.driver.cuFuncGetAttribute(value, attribute, function) }).map(|it| it as u32)
         };
         let set = |number: i32| u32::try_from(number).ok().filter(|&number| number > 0);
         let most = attribute(FunctionAttribute::MaxThreads)?.min(gpu.attribute(DeviceAttribute::MaxThreads)?);
@@ -66,7 +67,7 @@ impl CudaKernel {
             shrinks_blocks: described,
         };
         let [size, count] = [environment.reduction_size, environment.reduction_count].map(|it| it.max(0) as usize);
-        let shared_limit = FREE_SHARED_BYTES.saturating_sub(attribute(FunctionAttribute::StaticSharedBytes)?).into();
+        let shared_limit = DEFAULT_SHARED_LIMIT.saturating_sub(attribute(FunctionAttribute::StaticSharedBytes)?).into();
         Ok(Self { function, bounds, reduction_bytes: size * count, shared_limit })
     }
 
@@ -79,8 +80,8 @@ impl CudaKernel {
     #[cold]
     fn raise_shared_limit(&self, gpu: &Gpu, bytes: u32) -> Result<()> {
         // Two threads must not lower each other's limit.
-        static RAISING: std::sync::Mutex<()> = std::sync::Mutex::new(());
-        let _raising = crate::gpu::locked(&RAISING);
+        static RAISING: Mutex<()> = Mutex::new(());
+        let _raising = locked(&RAISING);
         let bytes = bytes.max(self.shared_limit.load(Relaxed));
         let attribute = FunctionAttribute::MaxDynamicSharedBytes;
         // SAFETY: the function is loaded, and the driver checks the value.

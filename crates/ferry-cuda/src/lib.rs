@@ -56,7 +56,7 @@ impl Backend for CudaBackend {
     fn devices(&self) -> Result<Vec<Arc<dyn Device>>> {
         let driver = driver::Driver::load()?;
         // SAFETY: the pointer is valid.
-        let count = driver::answer(|count| unsafe { driver.cuDeviceGetCount(count) })?;
+        let count = driver::output(|count| unsafe { driver.cuDeviceGetCount(count) })?;
         if count == 0 {
             return Err(DeviceError::with_help("the NVIDIA driver sees no GPU", failure::NO_GPU_HELP));
         }

@@ -7,11 +7,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 use ferry_abi::{Geometry, HostAddr, Image};
 use ferry_device::{DeviceAddr, DeviceError, Kernel, Launch, Module, Op, Queue, Result, Setup, Symbol};
 
-use crate::driver::{self, DeviceAttribute, JitOption, answer};
+use crate::driver::{self, DeviceAttribute, JitOption, output};
 use crate::failure::{DriverResult, NOT_FOUND, OUT_OF_MEMORY};
 use crate::gpu::{ALIGNMENT, Gpu, locked};
 use crate::image;
 use crate::kernel::CudaKernel;
+
+/// The device runtimes after LLVM 19 define this, and it may stay in an image that never calls the host.
+const RPC_CLIENT: &CStr = c"__llvm_rpc_client";
 
 /// Compilers before 18 have only a leading part of this.
 #[repr(C)]
@@ -84,8 +87,14 @@ impl CudaModule {
         let options = [JitOption::ErrorLog, JitOption::ErrorLogLen];
         let mut values = [HostAddr::of(log.as_mut_ptr()).0, log.len() - 1];
         // SAFETY: the image is whole and ends in a NUL, and the log has the length that is passed.
-        let loaded = answer(|module| unsafe {
-            driver.cuModuleLoadDataEx(module, self.bytes().as_ptr(), 2, options.as_ptr(), values.as_mut_ptr())
+        let loaded = output(|module| unsafe {
+            driver.cuModuleLoadDataEx(
+                module,
+                self.bytes().as_ptr(),
+                options.len() as _,
+                options.as_ptr(),
+                values.as_mut_ptr(),
+            )
         });
         loaded.map_err(|failure| {
             if failure.code == OUT_OF_MEMORY {
@@ -118,7 +127,7 @@ impl CudaModule {
         let stream = self.gpu.stream()?;
         // SAFETY: no more is copied than both sides hold, and the value outlives the wait.
         unsafe {
-            let value = answer(|value: *mut T| {
+            let value = output(|value: *mut T| {
                 driver.cuMemcpyDtoHAsync_v2(HostAddr::of(value), from, len.min(size_of::<T>()), stream)?;
                 driver.cuStreamSynchronize(stream)
             });
@@ -207,7 +216,7 @@ impl Module for CudaModule {
             // SAFETY: another thread was first, so nobody has seen this copy.
             unsafe { self.gpu.driver.cuModuleUnload(second) }?;
         }
-        if self.global(c"__llvm_rpc_client")?.is_some() {
+        if self.global(RPC_CLIENT)?.is_some() && image::refers_to(self.bytes(), RPC_CLIENT) {
             return Err(DeviceError::with_help(
                 "the image calls the host through LLVM's RPC interface, which ferry does not serve",
                 "link without LLVM's GPU C library; printf and malloc work without it",
@@ -229,7 +238,7 @@ impl Module for CudaModule {
         self.gpu.enter()?;
         // SAFETY: the pointers are valid, and the module is loaded.
         let function =
-            answer(|function| unsafe { self.gpu.driver.cuModuleGetFunction(function, self.handle(), name.as_ptr()) });
+            output(|function| unsafe { self.gpu.driver.cuModuleGetFunction(function, self.handle(), name.as_ptr()) });
         let Some(function) = if_found(function)? else { return Ok(None) };
         let kernel = Box::new(CudaKernel::describe(&self.gpu, self, function, name)?);
         Ok(match locked(&self.kernels).entry(name.into()) {

@@ -6,11 +6,11 @@ use std::sync::Mutex;
 use ferry_abi::{HostAddr, HostRange};
 use ferry_device::{DeviceError, Result};
 
-use crate::driver::{Driver, HOST_PORTABLE_MAPPED, PointerAttribute, answer};
+use crate::driver::{Driver, HOST_PORTABLE_MAPPED, PointerAttribute, output};
 use crate::failure::DriverResult;
 use crate::gpu::locked;
 
-const MAX_VERDICTS: usize = 4096;
+const MAX_CACHED: usize = 4096;
 
 struct Pin {
     end: HostAddr,
@@ -23,33 +23,34 @@ struct Pin {
 pub struct Pins {
     driver: &'static Driver,
     pinned: Mutex<BTreeMap<HostAddr, Pin>>,
-    verdicts: Mutex<foldhash::HashMap<HostAddr, bool>>,
+    /// Earlier results of `is_pinned`.
+    cache: Mutex<foldhash::HashMap<HostAddr, bool>>,
 }
 
 impl Pins {
     pub fn new(driver: &'static Driver) -> Self {
-        Self { driver, pinned: Mutex::default(), verdicts: Mutex::default() }
+        Self { driver, pinned: Mutex::default(), cache: Mutex::default() }
     }
 
     /// Whether the driver knows the memory at `address`, and so can copy it with no staging.
     pub fn is_pinned(&self, address: HostAddr) -> bool {
         // SAFETY: the pointer is valid, and the address is only looked up.
-        answer(|kind| unsafe { self.driver.cuPointerGetAttribute(kind, PointerAttribute::MemoryType, address) }).is_ok()
+        output(|kind| unsafe { self.driver.cuPointerGetAttribute(kind, PointerAttribute::MemoryType, address) }).is_ok()
     }
 
     /// As [`is_pinned`](Self::is_pinned), but it may be out of date. Either kind of copy is right for any memory.
     pub fn seems_pinned(&self, address: HostAddr) -> bool {
-        let mut verdicts = locked(&self.verdicts);
-        if verdicts.len() == MAX_VERDICTS {
-            verdicts.clear();
+        let mut cache = locked(&self.cache);
+        if cache.len() == MAX_CACHED {
+            cache.clear();
         }
-        *verdicts.entry(address).or_insert_with(|| self.is_pinned(address))
+        *cache.entry(address).or_insert_with(|| self.is_pinned(address))
     }
 
     pub fn allocate(&self, len: usize) -> DriverResult<HostAddr> {
-        locked(&self.verdicts).clear();
+        locked(&self.cache).clear();
         // SAFETY: the pointer is valid.
-        answer(|address| unsafe { self.driver.cuMemHostAlloc(address, len, HOST_PORTABLE_MAPPED) })
+        output(|address| unsafe { self.driver.cuMemHostAlloc(address, len, HOST_PORTABLE_MAPPED) })
     }
 
     /// # Safety
@@ -74,7 +75,7 @@ impl Pins {
                 if ours {
                     // SAFETY: the driver checks the range.
                     unsafe { self.driver.cuMemHostRegister_v2(range.begin, range.len(), HOST_PORTABLE_MAPPED) }?;
-                    locked(&self.verdicts).remove(&range.begin);
+                    locked(&self.cache).remove(&range.begin);
                 }
                 pinned.insert(range.begin, Pin { end: range.end, count: 1, ours });
             }
@@ -88,7 +89,7 @@ impl Pins {
         let (&begin, pin) = found.ok_or_else(|| DeviceError::new(format!("the memory at {address} is not locked")))?;
         pin.count -= 1;
         if pin.count == 0 && pinned.remove(&begin).is_some_and(|pin| pin.ours) {
-            locked(&self.verdicts).remove(&begin);
+            locked(&self.cache).remove(&begin);
             // SAFETY: ferry registered this address.
             unsafe { self.driver.cuMemHostUnregister(begin) }?;
         }

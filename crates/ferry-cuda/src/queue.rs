@@ -1,5 +1,6 @@
 //! A stream, with the memory that its work needs.
 
+use std::ffi::c_uint;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,13 +10,32 @@ use ferry_device::{DeviceAddr, DeviceError, Event, Foreign, Launch, Op, Queue, R
 use crate::driver::{self, Stream};
 use crate::gpu::{ALIGNMENT, Gpu};
 use crate::kernel::CudaKernel;
-use crate::transfer::{self, Copier};
+use crate::transfer::Copier;
 
 /// What a kernel is given in place of a launch environment that it will not read.
 const NO_ENVIRONMENT: u64 = u64::MAX;
 /// `omp_ifr_cuda`, and NVIDIA's number among OpenMP's vendors.
 const RUNTIME_ID: isize = 1;
 const VENDOR_ID: isize = 11;
+
+/// What an event is for.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Mark,
+    Sleep,
+    TimerStart,
+    TimerEnd,
+}
+
+impl Purpose {
+    fn event_flags(self) -> c_uint {
+        match self {
+            Self::Mark => driver::EVENT_DISABLE_TIMING,
+            Self::Sleep => driver::EVENT_DISABLE_TIMING | driver::EVENT_BLOCKING_SYNC,
+            Self::TimerStart | Self::TimerEnd => driver::EVENT_DEFAULT,
+        }
+    }
+}
 
 pub struct CudaQueue {
     gpu: Arc<Gpu>,
@@ -27,10 +47,8 @@ pub struct CudaQueue {
     lent: bool,
     /// Whether the next `finish` sleeps.
     idle_wait: bool,
-    /// The mark of `record`, and the event that `finish` sleeps on. Both are made on first use.
-    events: [Option<driver::Event>; 2],
-    /// The start and the end of timed work.
-    timers: [Option<driver::Event>; 2],
+    /// One for each [`Purpose`], made on first use.
+    events: [Option<driver::Event>; 4],
     /// The grid of the latest launch.
     grid: [u32; 3],
     /// The launch environment, and the size of the reduction buffer behind it.
@@ -49,8 +67,7 @@ impl CudaQueue {
             busy: false,
             lent: false,
             idle_wait: false,
-            events: [None; 2],
-            timers: [None; 2],
+            events: [None; _],
             grid: [0; 3],
             reduction: None,
             parameters: Vec::new(),
@@ -66,20 +83,14 @@ impl CudaQueue {
         Ok(())
     }
 
-    fn mark(&mut self, sleeps: bool) -> Result<driver::Event> {
-        let slot = &mut self.events[usize::from(sleeps)];
-        let event = *slot.insert(slot.map_or_else(|| self.gpu.event(sleeps), Ok)?);
-        // SAFETY: the queue owns both handles.
-        unsafe { self.gpu.driver.cuEventRecord(event, self.stream) }?;
-        Ok(event)
-    }
-
-    fn stamp(&mut self, timer: usize) -> Result<driver::Event> {
-        self.begin()?;
-        let (driver, slot) = (self.gpu.driver, &mut self.timers[timer]);
+    fn record_event(&mut self, purpose: Purpose) -> Result<driver::Event> {
+        let (driver, slot) = (self.gpu.driver, &mut self.events[purpose as usize]);
         // SAFETY: the pointer is valid, and the queue owns the stream and the event.
         unsafe {
-            let event = *slot.insert(slot.map_or_else(|| driver::answer(|event| driver.cuEventCreate(event, 0)), Ok)?);
+            let event = match *slot {
+                Some(event) => event,
+                None => *slot.insert(driver::output(|event| driver.cuEventCreate(event, purpose.event_flags()))?),
+            };
             driver.cuEventRecord(event, self.stream)?;
             Ok(event)
         }
@@ -112,7 +123,7 @@ impl CudaQueue {
     fn synchronise(&mut self) -> Result<()> {
         // SAFETY: the queue owns the stream and the event.
         unsafe {
-            match std::mem::take(&mut self.idle_wait).then(|| self.mark(true)) {
+            match std::mem::take(&mut self.idle_wait).then(|| self.record_event(Purpose::Sleep)) {
                 Some(Ok(event)) => Ok(self.gpu.driver.cuEventSynchronize(event)?),
                 _ => Ok(self.gpu.driver.cuStreamSynchronize(self.stream)?),
             }
@@ -124,13 +135,13 @@ impl Queue for CudaQueue {
     unsafe fn transfer(&mut self, batch: &[Op]) -> Result<()> {
         self.begin()?;
         // SAFETY: the caller's promise.
-        unsafe { self.copier.transfer(batch) }
+        Ok(unsafe { self.copier.transfer(batch) }?)
     }
 
     unsafe fn copy_rect(&mut self, rect: &Rect) -> Result<()> {
         self.begin()?;
         // SAFETY: the caller's promise.
-        Ok(unsafe { transfer::copy_rect(self.gpu.driver, rect, self.stream) }?)
+        Ok(unsafe { self.copier.copy_rect(rect) }?)
     }
 
     unsafe fn launch(&mut self, Launch { kernel, arguments, environment, geometry, .. }: Launch<'_>) -> Result<()> {
@@ -177,7 +188,7 @@ impl Queue for CudaQueue {
 
     fn record(&mut self) -> Result<Event> {
         self.begin()?;
-        self.mark(false).map(|event| Event(event.0 as u64))
+        self.record_event(Purpose::Mark).map(|event| Event(event.0 as u64))
     }
 
     fn wait(&mut self, event: Event) -> Result<()> {
@@ -198,20 +209,21 @@ impl Queue for CudaQueue {
         }
         let finished = self.synchronise();
         // SAFETY: the stream is idle, and whoever queued the downloads promised their ranges until now.
-        unsafe { self.copier.conclude(finished.is_ok()) };
+        unsafe { self.copier.complete(finished.is_ok()) };
         finished
     }
 
     fn start_timer(&mut self) -> Result<()> {
-        self.stamp(0).map(drop)
+        self.begin()?;
+        self.record_event(Purpose::TimerStart).map(drop)
     }
 
     fn finish_timed(&mut self) -> Result<Option<Duration>> {
-        let end = self.stamp(1);
+        let end = self.begin().and_then(|()| self.record_event(Purpose::TimerEnd));
         self.finish()?;
-        let (Some(start), end) = (self.timers[0], end?) else { return Ok(None) };
+        let (Some(start), end) = (self.events[Purpose::TimerStart as usize], end?) else { return Ok(None) };
         // SAFETY: the pointer is valid, and the stream has passed both events.
-        let milliseconds = driver::answer(|time| unsafe { self.gpu.driver.cuEventElapsedTime(time, start, end) })?;
+        let milliseconds = driver::output(|time| unsafe { self.gpu.driver.cuEventElapsedTime(time, start, end) })?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).ok())
     }
 
@@ -245,7 +257,7 @@ impl Drop for CudaQueue {
             let _ = driver.cuStreamSynchronize(self.stream);
             self.copier.release_memory();
             self.reduction.into_iter().for_each(|(block, _)| self.gpu.release(block));
-            self.events.into_iter().chain(self.timers).flatten().for_each(|event| _ = driver.cuEventDestroy_v2(event));
+            self.events.into_iter().flatten().for_each(|event| _ = driver.cuEventDestroy_v2(event));
             let _ = driver.cuStreamDestroy_v2(self.stream);
         }
     }

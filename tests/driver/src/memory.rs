@@ -98,6 +98,15 @@ impl Memory {
         (address - begin < block.len as u64).then_some(block.kind)
     }
 
+    /// Whether the range overlaps registered memory without lying in one block of it.
+    pub fn is_partly_pinned(&self, address: u64, len: usize) -> bool {
+        let end = address + len as u64;
+        self.blocks.range(..end).next_back().is_some_and(|(&begin, block)| {
+            let block_end = begin + block.len as u64;
+            block.kind == Kind::Registered && address < block_end && (address < begin || block_end < end)
+        })
+    }
+
     pub fn is_device_address(&self, address: u64) -> bool {
         self.reservation.contains(&address)
     }

@@ -16,6 +16,13 @@ pub struct Side {
     pub plane_pitch: usize,
 }
 
+impl Side {
+    /// The bytes from the start of the first row to the end of the last.
+    pub fn extent(&self, width: usize, rows: usize, planes: usize) -> usize {
+        (planes - 1) * self.plane_pitch + (rows - 1) * self.row_pitch + width
+    }
+}
+
 pub struct Copy {
     pub to: Side,
     pub from: Side,
@@ -128,10 +135,8 @@ impl Driver {
 
     /// They are looked up again when the copy happens, which finds memory that was freed too early.
     fn ends(&mut self, copy: &Copy) -> [*mut u8; 2] {
-        [copy.to, copy.from].map(|side| {
-            let extent = (copy.planes - 1) * side.plane_pitch + (copy.rows - 1) * side.row_pitch + copy.width;
-            self.memory.for_copy(side.first, extent)
-        })
+        [copy.to, copy.from]
+            .map(|side| self.memory.for_copy(side.first, side.extent(copy.width, copy.rows, copy.planes)))
     }
 
     fn perform(&mut self, gpu: usize, work: &mut Work) -> Result<()> {

@@ -32,6 +32,25 @@ static void use_mapped(int *values) {
   CHECK(values[COUNT - 1] == 5);
 }
 
+// The driver refuses a copy that covers both pinned and pageable memory.
+static void use_partly_pinned(int *values, int first_pinned) {
+  enum { ROWS = 4, COLUMNS = COUNT / ROWS };
+  int host = omp_get_initial_device(), *device = omp_target_alloc(COUNT * sizeof(int), 0);
+  CHECK(llvm_omp_target_lock_mem(values + first_pinned, COUNT / 2 * sizeof(int), 0) != NULL);
+  for (int i = 0; i < COUNT; i++) values[i] = i;
+  CHECK(omp_target_memcpy(device, values, COUNT * sizeof(int), 0, 0, 0, host) == 0);
+#pragma omp target teams distribute parallel for is_device_ptr(device)
+  for (int i = 0; i < COUNT; i++) device[i] += ON_GPU;
+
+  size_t column[] = {ROWS, 1}, origin[] = {0, 0}, shape[] = {ROWS, COLUMNS};
+  CHECK(omp_target_memcpy_rect(values, device, sizeof(int), 2, column, origin, origin, shape, shape, host, 0) == 0);
+  for (int i = 0; i < COUNT; i++) CHECK(values[i] == i + (i % COLUMNS == 0));
+  CHECK(omp_target_memcpy(values, device, COUNT * sizeof(int), 0, 0, host, 0) == 0);
+  for (int i = 0; i < COUNT; i++) CHECK(values[i] == i + 1);
+  llvm_omp_target_unlock_mem(values + first_pinned, 0);
+  omp_target_free(device, 0);
+}
+
 int main(void) {
   int *pinned = llvm_omp_target_alloc_host(COUNT * sizeof(int), 0);
   use_in_place(pinned);
@@ -54,5 +73,8 @@ int main(void) {
   CHECK(is_pinned(plain));
   llvm_omp_target_unlock_mem(plain, 0);
   CHECK(!is_pinned(plain));
+
+  use_partly_pinned(plain, 0);
+  use_partly_pinned(plain, COUNT / 2);
   return 0;
 }

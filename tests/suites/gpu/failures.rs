@@ -12,13 +12,14 @@ use crate::trial;
 const MISUSE: i32 = 99;
 
 /// A name, a variable and its value, and what the message must say.
-const REFUSALS: [(&str, &str, &str, &[&str]); 7] = [
+const REFUSALS: [(&str, &str, &str, &[&str]); 8] = [
     ("old_driver", "STAND_IN_VERSION", "10020", &["too old", "10.2", "update"]),
     ("driver_older_than_image", "STAND_IN_VERSION", "12060", &["too old", "12.6", "CUDA 12"]),
     ("no_gpu", "STAND_IN_GPUS", "", &["no CUDA-capable device", "CUDA_VISIBLE_DEVICES"]),
     ("older_gpu", "STAND_IN_GPUS", "86", &["sm_90", "--offload-arch=sm_86"]),
     ("newer_gpu", "STAND_IN_GPUS", "120", &["sm_90", "--offload-arch=sm_120"]),
     ("newer_ptx", "STAND_IN_FAIL", "cuModuleLoadDataEx 1 222", &["unsupported toolchain", "older CUDA toolkit"]),
+    ("other_architecture", "STAND_IN_FAIL", "cuModuleLoadDataEx 1 209", &["no kernel image", "this GPU's own"]),
     ("stack_too_large", "LIBOMPTARGET_STACK_SIZE", "100000000", &["LIBOMPTARGET_STACK_SIZE", "refused"]),
 ];
 
@@ -52,6 +53,11 @@ fn a_refused_pitch_is_copied_row_by_row() -> Result<()> {
     let outcome = program.run(program.on_ferry().env("STAND_IN_FAIL", "cuMemcpy2DAsync_v2 1 1"))?;
     ensure!(outcome.calls().any(|call| call == "cuMemcpy2DAsync_v2"), "no pitch was refused");
     outcome.expect(0, &["right, on the GPU"]).map(drop)
+}
+
+fn ptx_that_calls_the_host_is_refused() -> Result<()> {
+    let program = Program::build("failures/rpc.c", Toolchain::PTX)?;
+    program.run(&mut program.on_ferry())?.expect(ABORTED, &["RPC interface"]).map(drop)
 }
 
 fn ptx_runs_on_a_newer_gpu() -> Result<()> {
@@ -104,6 +110,7 @@ pub fn trials() -> Vec<Trial> {
         trial("failures::no_driver", no_driver),
         trial("failures::child_of_fork", child_of_fork),
         trial("failures::unified_memory", unified_memory_is_refused_once),
+        trial("failures::rpc_in_ptx", ptx_that_calls_the_host_is_refused),
         trial("failures::each_call", || each_call_fails(999, "CUDA_ERROR_UNKNOWN", |_| true)),
         trial("failures::each_allocation", || each_call_fails(2, "memory", |call| call.contains("Alloc"))),
         trial("execution::ptx_on_a_newer_gpu", ptx_runs_on_a_newer_gpu),

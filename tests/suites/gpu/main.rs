@@ -40,7 +40,8 @@ fn commands_see_the_gpus() -> Result<()> {
         command
     };
     let listing = output(&mut command("devices"))?;
-    ensure!(["Stand-in GPU 0", "Stand-in GPU 1", "sm_80"].iter().all(|text| listing.contains(text)), "{listing}");
+    let texts = ["Stand-in GPU 0", "Stand-in GPU 1", "GPU-01010101-", "GPU-02020202-", "sm_80", "kernel in main"];
+    ensure!(texts.iter().all(|text| listing.contains(text)), "{listing}");
     let profiled = program.run(&mut command("profile"))?.expect(0, &["right, on the GPU", "sampler.c:15"])?;
     ensure!(profiled.calls().any(|call| call == "cuEventElapsedTime"), "the GPU's own clock was not read");
     Ok(())

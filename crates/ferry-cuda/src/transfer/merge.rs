@@ -18,6 +18,12 @@ use ferry_device::{DeviceAddr, Op};
 const MAX_GAP: usize = 16 << 10;
 pub const WORD: usize = size_of::<u64>();
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Up,
+    Down,
+}
+
 /// Device bytes, and their place on the host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Piece {
@@ -46,13 +52,13 @@ pub enum Run {
     Staged(Range<DeviceAddr>),
 }
 
-/// What decides how pieces travel.
+/// What merging must know about the memory on both sides.
 pub trait Memory {
     /// The allocation that holds `address`, if it is known.
     fn block_of(&self, address: DeviceAddr) -> Option<Range<DeviceAddr>>;
 
     /// Whether staging `piece` would cost more than a call of its own.
-    fn travels_alone(&self, piece: &Piece) -> bool;
+    fn needs_own_call(&self, piece: &Piece) -> bool;
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +77,15 @@ pub struct Merged {
     /// The pieces of all runs, in address order. Those of an upload do not overlap.
     pieces: Vec<Piece>,
     /// Pointers that are laid over the pieces, in address order; the last at one address wins.
-    words: Vec<(DeviceAddr, usize, u64)>,
+    words: Vec<Word>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Word {
+    at: DeviceAddr,
+    /// The place of its `Store` in the batch. One that is only held has none, and so loses to any.
+    order: Option<usize>,
+    value: u64,
 }
 
 impl Merged {
@@ -82,11 +96,11 @@ impl Merged {
                 Op::Upload { to, from, len } => (to, len, Span::Bytes(from)),
                 Op::Undefined { at, len } => (at, len, Span::Free),
                 Op::Store { to, word } => {
-                    self.words.push((to, order + 1, word));
+                    self.words.push(Word { at: to, order: Some(order), value: word });
                     (to, WORD, Span::Word)
                 }
                 Op::Holds { at, word } => {
-                    self.words.push((at, 0, word));
+                    self.words.push(Word { at, order: None, value: word });
                     (at, WORD, Span::Free)
                 }
                 _ => continue,
@@ -94,7 +108,7 @@ impl Merged {
             self.spans.push((start..start + len, span));
         }
         self.words.sort_unstable();
-        self.join(memory, false);
+        self.join(memory, Direction::Up);
         let mut covered = DeviceAddr::NULL;
         self.pieces.retain_mut(|piece| {
             let adds = covered < piece.end();
@@ -113,7 +127,7 @@ impl Merged {
                 self.spans.push((from..from + len, Span::Bytes(to)));
             }
         }
-        self.join(memory, true);
+        self.join(memory, Direction::Down);
     }
 
     fn clear(&mut self) {
@@ -124,12 +138,12 @@ impl Merged {
     }
 
     /// Reading may cross any bytes. Writing may cross only those that some span covers.
-    fn join(&mut self, memory: &impl Memory, reading: bool) {
+    fn join(&mut self, memory: &impl Memory, direction: Direction) {
         self.spans.sort_unstable_by_key(|(range, _)| range.start);
         // How far the last run could grow: its allocation's end, and the end of the spans that leave no gap after it.
         let (mut block, mut covered, mut unbroken) = (DeviceAddr::NULL..DeviceAddr::NULL, DeviceAddr::NULL, false);
         for (range, span) in self.spans.iter().filter(|(range, _)| !range.is_empty()) {
-            unbroken &= reading || range.start <= covered;
+            unbroken &= direction == Direction::Down || range.start <= covered;
             covered = covered.max(range.end);
             let piece = match *span {
                 Span::Free => continue,
@@ -137,14 +151,14 @@ impl Merged {
                 Span::Bytes(host) => Some(Piece { device: range.start, host, len: range.end.since(range.start) }),
             };
             self.pieces.extend(piece);
-            let alone = piece.filter(|piece| memory.travels_alone(piece));
+            let direct = piece.filter(|piece| memory.needs_own_call(piece));
             match self.runs.last_mut() {
                 Some(Run::Direct(last)) if range.start < last.end() => {
                     let joined = last.device..last.end().max(range.end);
                     *self.runs.last_mut().expect("it was just matched") = Run::Staged(joined);
                 }
                 Some(Run::Staged(last)) if range.start < last.end => last.end = last.end.max(range.end),
-                Some(Run::Staged(last)) if alone.is_none() && unbroken && range.start.since(last.end) <= MAX_GAP => {
+                Some(Run::Staged(last)) if direct.is_none() && unbroken && range.start.since(last.end) <= MAX_GAP => {
                     if !block.contains(&last.start) {
                         block = memory.block_of(last.start).unwrap_or(last.clone());
                     }
@@ -154,7 +168,7 @@ impl Merged {
                         self.runs.push(Run::Staged(range.clone()))
                     }
                 }
-                _ => self.runs.push(alone.map_or(Run::Staged(range.clone()), Run::Direct)),
+                _ => self.runs.push(direct.map_or(Run::Staged(range.clone()), Run::Direct)),
             }
             unbroken = true;
         }
@@ -175,12 +189,12 @@ impl Merged {
 
     /// Lays the pointers over `bytes`, which stand for the device bytes from `start` on.
     pub fn write_words(&self, start: DeviceAddr, bytes: &mut [u8]) {
-        let first = self.words.partition_point(|&(at, ..)| at + WORD <= start);
+        let first = self.words.partition_point(|word| word.at + WORD <= start);
         let end = start + bytes.len();
-        for &(at, _, word) in self.words[first..].iter().take_while(|&&(at, ..)| at < end) {
+        for &Word { at, value, .. } in self.words[first..].iter().take_while(|word| word.at < end) {
             let (from, to) = (at.max(start), (at + WORD).min(end));
             bytes[from.since(start)..to.since(start)]
-                .copy_from_slice(&word.to_ne_bytes()[from.since(at)..to.since(at)]);
+                .copy_from_slice(&value.to_ne_bytes()[from.since(at)..to.since(at)]);
         }
     }
 }

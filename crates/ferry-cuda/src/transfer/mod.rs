@@ -1,41 +1,36 @@
-//! Copies between host and GPU. Small ones are merged and pass through one pinned block; large ones go alone.
+//! Copies between host and GPU. Small ones are merged and pass through one pinned block; large ones get their own call.
 
 mod merge;
 mod pipeline;
 mod rect;
+mod staging;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use ferry_abi::HostAddr;
-use ferry_device::{DeviceAddr, Op, Result};
-use merge::{Memory, Merged, Piece, Run};
+use ferry_device::{DeviceAddr, Op, Rect};
+use merge::{Direction, Memory, Merged, Piece, Run};
 pub use pipeline::Pipe;
-pub use rect::copy_rect;
+use staging::Staging;
 
 use crate::driver::Stream;
-use crate::failure::DriverResult;
+use crate::failure::{DriverResult, Failure, INVALID_VALUE};
 use crate::gpu::Gpu;
 
 /// The longest piece that is staged so as to share a call.
 pub const STAGE_LIMIT: usize = 1 << 20;
 /// Up to this length, staging costs less than asking whether the memory is pinned already.
 const ALWAYS_STAGED: usize = 32 << 10;
-const MIN_STAGING: usize = 64 << 10;
-const MAX_STAGING: usize = 8 << 20;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Direction {
-    Up,
-    Down,
-}
+/// For a strided copy that goes row by row.
+const ROWS_PER_BATCH: usize = 4096;
 
 impl Memory for Gpu {
     fn block_of(&self, address: DeviceAddr) -> Option<Range<DeviceAddr>> {
         Gpu::block_of(self, address)
     }
 
-    fn travels_alone(&self, piece: &Piece) -> bool {
+    fn needs_own_call(&self, piece: &Piece) -> bool {
         piece.len > STAGE_LIMIT || piece.len > ALWAYS_STAGED && self.pins.seems_pinned(piece.host)
     }
 }
@@ -46,26 +41,14 @@ pub struct Copier {
     merged: Merged,
 }
 
-/// Pinned memory that is handed out from its start, and is all free again when the stream is idle.
-struct Staging {
-    gpu: Arc<Gpu>,
-    stream: Stream,
-    block: HostAddr,
-    len: usize,
-    used: usize,
-    /// Downloads that will have landed in the block: where they go, where they lie, and their lengths.
-    arrivals: Vec<(HostAddr, HostAddr, usize)>,
-}
-
 impl Copier {
     pub fn new(gpu: Arc<Gpu>, stream: Stream) -> Self {
-        let staging = Staging { gpu, stream, block: HostAddr::NULL, len: 0, used: 0, arrivals: Vec::new() };
-        Self { staging, merged: Merged::default() }
+        Self { staging: Staging::new(gpu, stream), merged: Merged::default() }
     }
 
     /// # Safety
     /// As for [`Queue::transfer`](ferry_device::Queue::transfer).
-    pub unsafe fn transfer(&mut self, batch: &[Op]) -> Result<()> {
+    pub unsafe fn transfer(&mut self, batch: &[Op]) -> DriverResult<()> {
         let (driver, stream) = (self.staging.gpu.driver, self.staging.stream);
         let (mut uploads, mut downloads) = (false, false);
         // SAFETY: the caller's promise.
@@ -91,32 +74,46 @@ impl Copier {
         Ok(())
     }
 
-    unsafe fn issue(&mut self, direction: Direction) -> Result<()> {
+    unsafe fn issue(&mut self, direction: Direction) -> DriverResult<()> {
         let Self { staging, merged } = self;
-        for run in &merged.runs {
-            // SAFETY: the promise of `transfer`'s caller covers every piece.
-            unsafe {
-                match run {
-                    Run::Direct(piece) => pipeline::copy(&staging.gpu, staging.stream, *piece, direction)?,
-                    Run::Staged(run) => {
-                        for start in (run.start.0..run.end.0).step_by(MAX_STAGING).map(DeviceAddr) {
-                            staging.pass(merged, run, start..run.end.min(start + MAX_STAGING), direction)?;
-                        }
+        // SAFETY: the promise of `transfer`'s caller covers every piece.
+        merged.runs.iter().try_for_each(|run| unsafe {
+            match *run {
+                Run::Staged(ref run) => staging.copy(merged, run, direction),
+                Run::Direct(piece) => match pipeline::copy(&staging.gpu, staging.stream, piece, direction) {
+                    // The driver refuses host memory of which only a part is pinned.
+                    Err(Failure { code: INVALID_VALUE, .. }) => {
+                        staging.copy(merged, &(piece.device..piece.end()), direction)
                     }
-                }
+                    outcome => outcome,
+                },
             }
+        })
+    }
+
+    /// # Safety
+    /// As for [`Queue::copy_rect`](ferry_device::Queue::copy_rect).
+    pub unsafe fn copy_rect(&mut self, rect: &Rect) -> DriverResult<()> {
+        // SAFETY: the caller's promise.
+        if unsafe { rect::copy(self.staging.gpu.driver, rect, self.staging.stream) }? {
+            return Ok(());
+        }
+        let mut rows = rect.runs().filter_map(|(to, from)| Op::copy(to, from, rect.width)).peekable();
+        while rows.peek().is_some() {
+            // SAFETY: the caller's promise.
+            unsafe { self.transfer(&Vec::from_iter(rows.by_ref().take(ROWS_PER_BATCH))) }?;
         }
         Ok(())
     }
 
-    /// Hands the downloads to the program if they have `landed`, and frees the staging memory for the next construct.
+    /// Frees the staging memory for the next construct. The downloads reach the program if the stream has `succeeded`.
     ///
     /// # Safety
     /// The stream must be idle, and the downloads' host ranges still valid.
     #[inline]
-    pub unsafe fn conclude(&mut self, landed: bool) {
+    pub unsafe fn complete(&mut self, succeeded: bool) {
         // SAFETY: the caller's promise.
-        unsafe { self.staging.conclude(landed) }
+        if succeeded { unsafe { self.staging.deliver() } } else { self.staging.discard() }
     }
 
     /// # Safety
@@ -124,76 +121,6 @@ impl Copier {
     pub unsafe fn release_memory(&mut self) {
         // SAFETY: the caller's promise.
         unsafe { self.staging.release() }
-    }
-}
-
-impl Staging {
-    /// Copies `part` of `run` in one call.
-    unsafe fn pass(
-        &mut self,
-        merged: &Merged,
-        run: &Range<DeviceAddr>,
-        part: Range<DeviceAddr>,
-        direction: Direction,
-    ) -> DriverResult<()> {
-        let len = part.end.since(part.start);
-        // SAFETY: the pieces are valid on the host, and each lies in `part`, for which `room` has space.
-        unsafe {
-            let room = self.take(len)?;
-            let place = |piece: &Piece| room + piece.device.since(part.start);
-            if direction == Direction::Up {
-                merged.uploads_in(&part).for_each(|piece| copy_on_host(place(&piece), piece.host, piece.len));
-                merged.write_words(part.start, std::slice::from_raw_parts_mut(room.as_ptr(), len));
-            } else {
-                self.arrivals.extend(merged.downloads_in(run, &part).map(|it| (it.host, place(&it), it.len)));
-            }
-            copy_on_stream(&self.gpu, self.stream, Piece { device: part.start, host: room, len }, direction)
-        }
-    }
-
-    #[inline]
-    unsafe fn take(&mut self, len: usize) -> DriverResult<HostAddr> {
-        if self.len - self.used < len {
-            // SAFETY: the promise of `transfer`'s caller covers the earlier downloads.
-            unsafe { self.make_room(len) }?;
-        }
-        let room = self.block + self.used;
-        self.used += len.next_multiple_of(64);
-        Ok(room)
-    }
-
-    /// Waits for the stream, and grows so that the next construct of this size will not have to.
-    #[cold]
-    unsafe fn make_room(&mut self, len: usize) -> DriverResult<()> {
-        let wanted = (self.used + len).next_power_of_two().clamp(MIN_STAGING, MAX_STAGING);
-        // SAFETY: the block is only reused or freed once the stream is idle.
-        unsafe {
-            if self.used != 0 {
-                self.gpu.driver.cuStreamSynchronize(self.stream)?;
-                self.conclude(true);
-            }
-            if self.len < wanted {
-                self.release();
-                (self.block, self.len) = (self.gpu.pins.allocate(wanted)?, wanted);
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    unsafe fn conclude(&mut self, landed: bool) {
-        for (to, from, len) in self.arrivals.drain(..).filter(|_| landed) {
-            // SAFETY: the caller's promise, and `from` lies in the block.
-            unsafe { copy_on_host(to, from, len) };
-        }
-        self.used = 0;
-    }
-
-    unsafe fn release(&mut self) {
-        if std::mem::take(&mut self.len) != 0 {
-            // SAFETY: the caller has waited for the stream.
-            unsafe { self.gpu.pins.release(self.block) };
-        }
     }
 }
 

@@ -7,10 +7,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ferry_abi::HostAddr;
-use ferry_device::{DeviceError, Result, cores};
+use ferry_device::cores;
 
-use super::merge::Piece;
-use super::{Direction, copy_on_host, copy_on_stream};
+use super::merge::{Direction, Piece};
+use super::{copy_on_host, copy_on_stream};
 use crate::driver::Stream;
 use crate::failure::DriverResult;
 use crate::gpu::{Gpu, locked};
@@ -29,17 +29,17 @@ pub struct Pipe {
 ///
 /// # Safety
 /// Both of its ranges must be valid until the stream has been waited for.
-pub(super) unsafe fn copy(gpu: &Gpu, stream: Stream, piece: Piece, direction: Direction) -> Result<()> {
+pub unsafe fn copy(gpu: &Gpu, stream: Stream, piece: Piece, direction: Direction) -> DriverResult<()> {
     let most = piece.len / BYTES_PER_THREAD;
     let threads = if most > 1 { gpu.options.copy_threads.unwrap_or_else(cores::for_copy).min(most) } else { 1 };
     // SAFETY: the caller's promise.
-    let plain = || Ok(unsafe { copy_on_stream(gpu, stream, piece, direction) }?);
+    let plain = || unsafe { copy_on_stream(gpu, stream, piece, direction) };
     if threads == 1 || gpu.pins.is_pinned(piece.host) {
         return plain();
     }
     // SAFETY: the stream is alive. The pipes have streams of their own, which would overtake its work.
     unsafe { gpu.driver.cuStreamSynchronize(stream) }?;
-    let (next, failure) = (AtomicUsize::new(0), Mutex::new(None::<DeviceError>));
+    let (next, failure) = (AtomicUsize::new(0), Mutex::new(None));
     let chunks = || {
         let done = next.fetch_add(CHUNK, Relaxed);
         (done < piece.len).then(|| piece.within(&(piece.device + done..piece.device + (done + CHUNK))))
@@ -50,7 +50,7 @@ pub(super) unsafe fn copy(gpu: &Gpu, stream: Stream, piece: Piece, direction: Di
         let Some(pipe) = idle.and_then(|idle| idle.or_else(|| Pipe::new(gpu).ok())) else { return };
         // SAFETY: the caller's promise; each chunk goes to one thread.
         if let Err(error) = unsafe { pipe.run(gpu, chunks, direction) } {
-            *locked(&failure) = Some(error.into());
+            *locked(&failure) = Some(error);
         }
         locked(&gpu.pipes).push(pipe);
     });

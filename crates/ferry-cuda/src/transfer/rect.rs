@@ -2,7 +2,7 @@
 
 use ferry_device::{Place, Rect, Side};
 
-use crate::driver::{Copy2d, Copy3d, CopyPlace, Driver, End2d, End3d, Stream};
+use crate::driver::{Copy2d, Copy3d, CopyPlace, Driver, End2d, End3d, MEMORY_DEVICE, MEMORY_HOST, Stream};
 use crate::failure::{DriverResult, INVALID_VALUE};
 
 /// The widest pitch that any GPU takes.
@@ -10,14 +10,16 @@ const MAX_PITCH: usize = i32::MAX as usize;
 
 fn place(place: Place) -> CopyPlace {
     match place {
-        Place::Host(host) => CopyPlace { memory_type: 1, host, ..CopyPlace::default() },
-        Place::Device(device) => CopyPlace { memory_type: 2, device, ..CopyPlace::default() },
+        Place::Host(host) => CopyPlace { memory_type: MEMORY_HOST, host, ..CopyPlace::default() },
+        Place::Device(device) => CopyPlace { memory_type: MEMORY_DEVICE, device, ..CopyPlace::default() },
     }
 }
 
+/// Returns `false` if the driver cannot do it, and the copy must go row by row.
+///
 /// # Safety
 /// Both sides must be valid until `stream` has been waited for, and the context current.
-pub unsafe fn copy_rect(driver: &Driver, rect: &Rect, stream: Stream) -> DriverResult<()> {
+pub unsafe fn copy(driver: &Driver, rect: &Rect, stream: Stream) -> DriverResult<bool> {
     let Rect { to, from, width, rows, planes } = *rect;
     let both = |holds: &dyn Fn(Side) -> bool| holds(to) && holds(from);
     let flat = |to: Place, from: Place, pitches: [usize; 2], height| {
@@ -27,23 +29,12 @@ pub unsafe fn copy_rect(driver: &Driver, rect: &Rect, stream: Stream) -> DriverR
         unsafe { driver.cuMemcpy2DAsync_v2(&copy, stream) }
     };
     let takes = |pitch| (width..=MAX_PITCH).contains(&pitch);
-    let row_by_row = || {
-        // SAFETY: the caller's promise.
-        rect.runs().try_for_each(|run| unsafe {
-            match run {
-                (Place::Device(to), Place::Host(from)) => driver.cuMemcpyHtoDAsync_v2(to, from, width, stream),
-                (Place::Host(to), Place::Device(from)) => driver.cuMemcpyDtoHAsync_v2(to, from, width, stream),
-                (Place::Device(to), Place::Device(from)) => driver.cuMemcpyDtoDAsync_v2(to, from, width, stream),
-                (Place::Host(_), Place::Host(_)) => unreachable!("one side is on a device"),
-            }
-        })
-    };
     let queued = if rect.bytes() == 0 {
         Ok(())
     } else if rows == 1 && both(&|side| takes(side.plane_pitch)) {
         flat(to.first, from.first, [to.plane_pitch, from.plane_pitch], planes)
     } else if rows == 1 || !both(&|side| takes(side.row_pitch)) {
-        row_by_row()
+        return Ok(false);
     } else if planes > 1
         && both(&|side| side.plane_pitch % side.row_pitch == 0 && side.plane_pitch / side.row_pitch >= rows)
     {
@@ -57,6 +48,6 @@ pub unsafe fn copy_rect(driver: &Driver, rect: &Rect, stream: Stream) -> DriverR
     } else {
         (0..planes).try_for_each(|it| flat(to.row(it, 0), from.row(it, 0), [to.row_pitch, from.row_pitch], rows))
     };
-    // Within a GPU, the driver promises to take only the pitches that it has chosen itself.
-    queued.or_else(|failure| if failure.code == INVALID_VALUE { row_by_row() } else { Err(failure) })
+    // Within a GPU, the driver promises to take only pitches of its own choice. Nor does it take partly pinned memory.
+    queued.map(|()| true).or_else(|failure| if failure.code == INVALID_VALUE { Ok(false) } else { Err(failure) })
 }

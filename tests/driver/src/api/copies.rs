@@ -1,7 +1,7 @@
 use std::ffi::c_uint;
 
 use crate::Driver;
-use crate::error::{Result, misuse};
+use crate::error::{INVALID_VALUE, Result, misuse};
 use crate::memory::End::{self, Device, Host};
 use crate::stream::{Copy, Side, Work};
 
@@ -63,6 +63,13 @@ impl Driver {
     fn copy(&mut self, [to, mut from]: [Side; 2], [width, rows, planes]: [usize; 3], stream: usize) -> Result<()> {
         if width * rows * planes == 0 {
             return Ok(());
+        }
+        for side in [to, from] {
+            if let Host(address) = side.first
+                && self.memory.is_partly_pinned(address, side.extent(width, rows, planes))
+            {
+                return Err(INVALID_VALUE);
+            }
         }
         let mut staged = Vec::new();
         if let Host(address) = from.first

@@ -10,7 +10,7 @@ use crate::{CURRENT, Driver};
 const FIRST_CONTEXT: usize = 5 << 32;
 pub const MAX_THREADS: u32 = 1024;
 /// The shared memory of a block, without and with asking.
-pub const FREE_SHARED: usize = 48 << 10;
+pub const DEFAULT_SHARED: usize = 48 << 10;
 pub const MAX_SHARED: usize = 227 << 10;
 const STACK_LIMIT: c_int = 0;
 const HEAP_LIMIT: c_int = 2;
@@ -36,7 +36,7 @@ fn attribute(number: c_int, sm: u32) -> c_int {
         4 => 64,
         5 => c_int::MAX,
         6 | 7 => 65535,
-        8 => FREE_SHARED as c_int,
+        8 => DEFAULT_SHARED as c_int,
         10 => 32,
         16 => 132,
         39 => 2048,
@@ -85,7 +85,13 @@ api! { driver;
         Ok(())
     }
 
-    fn cuDeviceGetUuid(uuid: Out<'_, [u8; 16]>, device: c_int) { give(uuid, [driver.gpu(device) as u8 + 1; 16]) }
+    fn cuDeviceGetUuid_v2(uuid: Out<'_, [u8; 16]>, device: c_int) { give(uuid, [driver.gpu(device) as u8 + 1; 16]) }
+
+    // As if all GPUs were MIG instances of one.
+    fn cuDeviceGetUuid(uuid: Out<'_, [u8; 16]>, device: c_int) {
+        driver.gpu(device);
+        give(uuid, [0xff; 16])
+    }
 
     fn cuDeviceTotalMem_v2 | cuDeviceTotalMem(bytes: Out<'_, usize>, device: c_int) {
         driver.gpu(device);

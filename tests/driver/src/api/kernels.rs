@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::sync::Arc;
 
-use super::devices::{FREE_SHARED, MAX_SHARED, MAX_THREADS};
+use super::devices::{DEFAULT_SHARED, MAX_SHARED, MAX_THREADS};
 use super::{Out, give};
 use crate::Driver;
 use crate::error::{INVALID_VALUE, NOT_FOUND, Result, misuse};
@@ -77,7 +77,7 @@ api! { driver;
     fn cuModuleGetFunction(function: Out<'_, usize>, module: usize, name: *const c_char) {
         let (Module { program, .. }, name) = driver.symbol(module, name)?;
         let index = program.kernel(name).ok_or(NOT_FOUND)?;
-        let dynamic_shared_limit = FREE_SHARED.saturating_sub(program.shared_bytes);
+        let dynamic_shared_limit = DEFAULT_SHARED.saturating_sub(program.shared_bytes);
         give(function, driver.functions.add(Function { module, index, dynamic_shared_limit }))
     }
 

@@ -15,7 +15,7 @@ impl Memory for Blocks {
         (128..512).contains(&address.0).then(|| start..start + 128)
     }
 
-    fn travels_alone(&self, piece: &Piece) -> bool {
+    fn needs_own_call(&self, piece: &Piece) -> bool {
         piece.len > 40
     }
 }
@@ -52,65 +52,88 @@ fn chunks(run: &Range<DeviceAddr>) -> impl Iterator<Item = Range<DeviceAddr>> {
     (run.start.0..run.end.0).step_by(13).map(|start| DeviceAddr(start)..DeviceAddr(start + 13).min(run.end))
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(500) })]
-
-    #[test]
-    fn merged_uploads_write_what_the_steps_would(mut batch in prop::collection::vec(op(), 0..24)) {
-        // The core never uploads over a pointer that it says is held.
-        let held: Vec<_> = batch.iter().filter_map(|op| if let Op::Holds { at, .. } = op { Some(*at) } else { None }).collect();
-        batch.retain(|op| !matches!(*op, Op::Upload { to, len, .. } if held.iter().any(|&at| at < to + len && to < at + WORD)));
-        let mut expected: Vec<_> = (0..END).map(|address| Some(device_byte(address))).collect();
-        for pass in 0..3 {
-            for &op in &batch {
-                match (pass, op) {
-                    (0, Op::Undefined { at, len }) => expected[indices(at, len)].fill(None),
-                    (1, Op::Upload { to, len, .. }) => indices(to, len).for_each(|at| expected[at] = Some(host_byte(at + 1000))),
-                    (2, Op::Store { to, word }) => expected[indices(to, WORD)].copy_from_slice(&word.to_ne_bytes().map(Some)),
-                    _ => {}
+fn check_uploads(mut batch: Vec<Op>) {
+    // The core never uploads over a pointer that it says is held.
+    let held: Vec<_> =
+        batch.iter().filter_map(|op| if let Op::Holds { at, .. } = op { Some(*at) } else { None }).collect();
+    batch.retain(
+        |op| !matches!(*op, Op::Upload { to, len, .. } if held.iter().any(|&at| at < to + len && to < at + WORD)),
+    );
+    let mut expected: Vec<_> = (0..END).map(|address| Some(device_byte(address))).collect();
+    for pass in 0..3 {
+        for &op in &batch {
+            match (pass, op) {
+                (0, Op::Undefined { at, len }) => expected[indices(at, len)].fill(None),
+                (1, Op::Upload { to, len, .. }) => {
+                    indices(to, len).for_each(|at| expected[at] = Some(host_byte(at + 1000)))
                 }
+                (2, Op::Store { to, word }) => {
+                    expected[indices(to, WORD)].copy_from_slice(&word.to_ne_bytes().map(Some))
+                }
+                _ => {}
             }
         }
+    }
 
-        let mut device: Vec<_> = (0..END).map(device_byte).collect();
-        let copy = |device: &mut [u8], piece: Piece| {
-            indices(piece.device, piece.len).zip(piece.host.0..).for_each(|(to, from)| device[to] = host_byte(from));
-        };
-        let mut merged = Merged::default();
-        merged.uploads(&batch, &Blocks);
-        for run in &merged.runs {
-            match run {
-                Run::Direct(piece) => copy(&mut device, *piece),
-                Run::Staged(run) => for chunk in chunks(run) {
+    let mut device: Vec<_> = (0..END).map(device_byte).collect();
+    let copy = |device: &mut [u8], piece: Piece| {
+        indices(piece.device, piece.len).zip(piece.host.0..).for_each(|(to, from)| device[to] = host_byte(from));
+    };
+    let mut merged = Merged::default();
+    merged.uploads(&batch, &Blocks);
+    for run in &merged.runs {
+        match run {
+            Run::Direct(piece) => copy(&mut device, *piece),
+            Run::Staged(run) => {
+                for chunk in chunks(run) {
                     let bytes = indices(chunk.start, chunk.end.since(chunk.start));
                     device[bytes.clone()].fill(GARBAGE);
                     merged.uploads_in(&chunk).for_each(|piece| copy(&mut device, piece));
                     merged.write_words(chunk.start, &mut device[bytes]);
-                },
+                }
             }
         }
-        prop_assert!(expected.iter().zip(&device).all(|(expected, byte)| expected.is_none_or(|it| it == *byte)));
+    }
+    assert!(expected.iter().zip(&device).all(|(expected, byte)| expected.is_none_or(|it| it == *byte)));
+}
+
+fn check_downloads(batch: Vec<Op>) {
+    let pairs = |piece: Piece| indices(piece.device, piece.len).zip(piece.host.0..);
+    let steps = batch.iter().filter_map(|&op| match op {
+        Op::Download { to, from, len } => Some(Piece { device: from, host: to, len }),
+        _ => None,
+    });
+    let mut expected: Vec<_> = steps.flat_map(pairs).collect();
+    let (mut merged, mut fetched) = (Merged::default(), Vec::new());
+    merged.downloads(&batch, &Blocks);
+    for run in &merged.runs {
+        match run {
+            Run::Direct(piece) => fetched.extend(pairs(*piece)),
+            Run::Staged(run) => {
+                chunks(run).for_each(|chunk| fetched.extend(merged.downloads_in(run, &chunk).flat_map(pairs)))
+            }
+        }
+    }
+    expected.sort_unstable();
+    fetched.sort_unstable();
+    assert_eq!(expected, fetched);
+}
+
+fn config() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(500) }
+}
+
+proptest! {
+    #![proptest_config(config())]
+
+    #[test]
+    fn merged_uploads_write_what_the_steps_would(batch in prop::collection::vec(op(), 0..24)) {
+        check_uploads(batch);
     }
 
     #[test]
     fn merged_downloads_fetch_exactly_the_steps_bytes(batch in prop::collection::vec(op(), 0..24)) {
-        let pairs = |piece: Piece| indices(piece.device, piece.len).zip(piece.host.0..);
-        let steps = batch.iter().filter_map(|&op| match op {
-            Op::Download { to, from, len } => Some(Piece { device: from, host: to, len }),
-            _ => None,
-        });
-        let mut expected: Vec<_> = steps.flat_map(pairs).collect();
-        let (mut merged, mut fetched) = (Merged::default(), Vec::new());
-        merged.downloads(&batch, &Blocks);
-        for run in &merged.runs {
-            match run {
-                Run::Direct(piece) => fetched.extend(pairs(*piece)),
-                Run::Staged(run) => chunks(run).for_each(|chunk| fetched.extend(merged.downloads_in(run, &chunk).flat_map(pairs))),
-            }
-        }
-        expected.sort_unstable();
-        fetched.sort_unstable();
-        prop_assert_eq!(expected, fetched);
+        check_downloads(batch);
     }
 }
 
