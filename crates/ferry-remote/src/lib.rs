@@ -3,12 +3,12 @@
 //! There is one protocol (`wire`). The `client` speaks it as a back end, and the `server` answers it from any other
 //! back end. Between them lies a `channel`, of shared memory for an `isolated` device and of messages for `mpi`.
 
+mod backoff;
 mod channel;
 mod client;
 mod isolated;
 mod libraries;
 mod mpi;
-mod patience;
 mod process;
 mod server;
 #[cfg(test)]

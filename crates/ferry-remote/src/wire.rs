@@ -17,7 +17,7 @@ use ferry_abi::Geometry;
 use ferry_device::{DeviceError, Result};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// What the two sides compare, as plain text, before anything is decoded. Any change in this file needs a new number.
+/// What the two sides compare, as plain text, before anything is decoded. A new encoding needs a new number.
 static VERSION: &str = concat!("ferry ", env!("CARGO_PKG_VERSION"), ", protocol 1");
 
 /// The most bytes of one copy that lie in a frame.
@@ -91,7 +91,7 @@ pub enum Reply<'a> {
     /// The bytes of the next `DownloadBulk` follow.
     Bulk,
     /// `output` is what kernels have printed, and `downloaded` the bytes of the other downloads, back to back.
-    Done { output: Bytes<'a>, downloaded: Bytes<'a>, result: Result<Answer, Refusal> },
+    Done { output: Bytes<'a>, downloaded: Bytes<'a>, result: Result<Answer, RemoteError> },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -106,9 +106,15 @@ pub enum Answer {
     Note(Vec<u8>),
 }
 
+impl Answer {
+    pub fn number(self) -> Result<u64> {
+        if let Self::Number(number) = self { Ok(number) } else { Err(malformed("the answer is not a number")) }
+    }
+}
+
 /// What rank 0 asks of a rank that may have several devices.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Order<'a> {
+pub enum ControlMessage<'a> {
     /// The only one that is answered, with [`Offers`].
     List {
         kind: &'a str,
@@ -120,7 +126,7 @@ pub enum Order<'a> {
     Close,
 }
 
-pub type Offers = Result<Vec<Offer>, Refusal>;
+pub type Offers = Result<Vec<Offer>, RemoteError>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
@@ -133,14 +139,14 @@ pub struct Offer {
     pub details: Vec<(String, String)>,
 }
 
-/// A [`DeviceError`] on its way.
+/// A [`DeviceError`] as it is sent.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Refusal {
+pub enum RemoteError {
     OutOfMemory,
     Failed { what: String, help: Option<String> },
 }
 
-impl From<DeviceError> for Refusal {
+impl From<DeviceError> for RemoteError {
     fn from(error: DeviceError) -> Self {
         match error {
             DeviceError::OutOfMemory => Self::OutOfMemory,
@@ -149,8 +155,8 @@ impl From<DeviceError> for Refusal {
     }
 }
 
-impl Refusal {
-    pub fn by(self, server: &str) -> DeviceError {
+impl RemoteError {
+    pub fn naming(self, server: &str) -> DeviceError {
         match self {
             Self::OutOfMemory => DeviceError::OutOfMemory,
             Self::Failed { what, help: None } => DeviceError::new(format!("{server}: {what}")),

@@ -48,6 +48,22 @@ impl Connection {
         }
     }
 
+    /// All threads borrow in one order, in case these are the last channels.
+    pub fn borrow_both(connections: [&Self; 2]) -> Result<[Box<dyn Channel>; 2]> {
+        let [first, second] = connections;
+        if std::ptr::from_ref(first) > std::ptr::from_ref(second) {
+            return Self::borrow_both([second, first]).map(|[second, first]| [first, second]);
+        }
+        let held = first.borrow()?;
+        match second.borrow() {
+            Ok(other) => Ok([held, other]),
+            Err(error) => {
+                first.give_back(held);
+                Err(error)
+            }
+        }
+    }
+
     #[inline]
     pub fn give_back(&self, channel: Box<dyn Channel>) {
         let mut channels = unpoisoned(self.channels.lock());

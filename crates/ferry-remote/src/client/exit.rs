@@ -10,7 +10,7 @@ use ferry_device::DeviceError;
 use crate::process::stdio;
 use crate::unpoisoned;
 
-pub trait Closing: Send + Sync {
+pub trait Shutdown: Send + Sync {
     /// The program's end will be no surprise.
     fn announce(&self) {}
 
@@ -19,17 +19,17 @@ pub trait Closing: Send + Sync {
 }
 
 /// Each with the process that started it: a forked one must leave it alone.
-static SERVERS: Mutex<Vec<(u32, Arc<dyn Closing>)>> = Mutex::new(Vec::new());
+static SERVERS: Mutex<Vec<(u32, Arc<dyn Shutdown>)>> = Mutex::new(Vec::new());
 
 thread_local! {
     static IS_EXITING: Cell<bool> = const { Cell::new(false) };
 }
 
-pub fn close_at_exit(server: Arc<dyn Closing>) {
+pub fn close_at_exit(server: Arc<dyn Shutdown>) {
     unpoisoned(SERVERS.lock()).push((std::process::id(), server));
 }
 
-fn for_each_own(action: impl Fn(&dyn Closing)) {
+fn for_each_own(action: impl Fn(&dyn Shutdown)) {
     // `fork` may have copied the lock while it was held. A server that is missed still notices the program's end.
     let servers = SERVERS.try_lock().map(|servers| servers.clone()).unwrap_or_default();
     servers.iter().filter(|(owner, _)| *owner == std::process::id()).for_each(|(_, server)| action(&**server));

@@ -4,9 +4,10 @@ mod connection;
 mod device;
 mod exit;
 mod module;
+mod notes;
 mod queue;
 mod request;
 
 pub use connection::forked;
 pub use device::{Fit, RemoteDevice};
-pub use exit::{Closing, after_close, announce_exit, close_all, close_at_exit};
+pub use exit::{Shutdown, after_close, announce_exit, close_all, close_at_exit};

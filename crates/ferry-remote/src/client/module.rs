@@ -1,3 +1,5 @@
+//! An image that a server has loaded. Its bytes are sent when it is opened.
+
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -8,7 +10,7 @@ use ferry_abi::{HostAddr, Image, ImageFormat};
 use ferry_device::{DeviceAddr, DeviceError, Kernel, Module, Queue, Result, Setup, Symbol};
 
 use super::connection::Connection;
-use super::device::{call, number};
+use super::request::call;
 use crate::wire::{Answer, Bytes, Step};
 use crate::{libraries, unpoisoned};
 
@@ -46,7 +48,7 @@ impl Module for RemoteModule {
         self.loaded.get_or_init(|| {
             let Setup { number: device, device_count } = self.setup;
             let load = Step::Load { len: image.len(), libraries: Bytes(&libraries), number: device.0, device_count };
-            call(&self.connection, &load, &image).and_then(number)
+            call(&self.connection, &load, &image).and_then(Answer::number)
         });
         *unpoisoned(self.image.lock()) = None;
         self.id().map(drop)

@@ -3,7 +3,7 @@
 use ferry_abi::{HostAddr, HostRange};
 use ferry_device::{DeviceAddr, Event, Launch, Op, Place, Queue, Rect, Result};
 
-use super::device::new_notes;
+use super::notes;
 use super::request::{Destination, Request};
 use crate::wire::{Bytes, INLINE, PIECE, Rows, Step};
 
@@ -35,7 +35,7 @@ impl RemoteQueue {
             self.finish()?;
             self.is_whole = false;
         }
-        new_notes(&mut self.request);
+        notes::add_to(&mut self.request);
         Ok(&mut self.request)
     }
 

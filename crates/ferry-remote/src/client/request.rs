@@ -6,9 +6,10 @@ use ferry_abi::{HostAddr, HostRange};
 use ferry_device::Result;
 
 use super::connection::Connection;
+use super::notes;
 use crate::channel::Channel;
 use crate::process::stdio;
-use crate::wire::{self, Answer, FULL, Refusal, Reply, Step, malformed};
+use crate::wire::{self, Answer, FULL, RemoteError, Reply, Step, malformed};
 
 /// Where the rows of a download that lies in the reply belong.
 pub struct Destination {
@@ -33,6 +34,15 @@ pub struct Request {
     /// Held from sending until the last reply.
     channel: Option<Box<dyn Channel>>,
     reply: Vec<u8>,
+}
+
+/// Makes a request of one step. `bulk` is for the steps that announce some.
+pub fn call(connection: &Arc<Connection>, step: &Step<'_>, bulk: &[u8]) -> Result<Answer> {
+    let mut request = Request::new(Arc::clone(connection));
+    notes::add_to(&mut request);
+    // SAFETY: the bytes are borrowed until the request is complete.
+    unsafe { request.push_with_bulk(step, HostRange::new(HostAddr::of(bulk), bulk.len())) };
+    request.complete()
 }
 
 impl Request {
@@ -104,7 +114,7 @@ impl Request {
                 channel.send_bulk(unsafe { std::slice::from_raw_parts(from.begin.as_ptr(), from.len()) })
             })
         });
-        self.guard(sent)
+        self.give_up_on_error(sent)
     }
 
     #[inline]
@@ -143,13 +153,13 @@ impl Request {
     #[inline]
     fn advance(&mut self) -> Result<Option<Answer>> {
         let taken = self.take_reply();
-        let Some(result) = self.guard(taken)? else { return Ok(None) };
+        let Some(result) = self.give_up_on_error(taken)? else { return Ok(None) };
         self.channel.take().into_iter().for_each(|channel| self.connection.give_back(channel));
         self.clear();
-        result.map(Some).map_err(|refusal| refusal.by(self.connection.link.name()))
+        result.map(Some).map_err(|error| error.naming(self.connection.link.name()))
     }
 
-    fn take_reply(&mut self) -> Result<Option<Result<Answer, Refusal>>> {
+    fn take_reply(&mut self) -> Result<Option<Result<Answer, RemoteError>>> {
         let channel = self.channel.as_mut().expect("the request has been sent");
         channel.receive(&mut self.reply)?;
         match wire::only(&self.reply)? {
@@ -186,9 +196,9 @@ impl Request {
         Ok(())
     }
 
-    /// A failure of the channel itself, as opposed to a refusal by the device, is final.
+    /// A failure of the channel itself, as opposed to an error of the device, is final.
     #[inline]
-    fn guard<T>(&mut self, result: Result<T>) -> Result<T> {
+    fn give_up_on_error<T>(&mut self, result: Result<T>) -> Result<T> {
         result.inspect_err(|error| {
             self.connection.give_up(error);
             self.channel = None;

@@ -37,31 +37,31 @@ pub fn serve_isolated(arguments: &[OsString], service: impl FnOnce(&str) -> Resu
 }
 
 fn serve(arguments: &[OsString], service: impl FnOnce(&str) -> Result<Service>) -> Result<Infallible> {
-    let word = |index: usize| arguments.get(index).and_then(|word| word.to_str()).unwrap_or_default();
-    if word(2) != wire::version() {
-        let what = format!("the program runs on {}, and its library is now {}", word(2), wire::version());
+    // After the library's path and the role, as `ChildLink::command` passes them.
+    let [version, service_name, index, program, program_stack] =
+        std::array::from_fn(|at| arguments.get(2 + at).and_then(|word| word.to_str()).unwrap_or_default());
+    if version != wire::version() {
+        let what = format!("the program runs on {version}, and its library is now {}", wire::version());
         return Err(DeviceError::with_help(what, "start the program again"));
     }
-    let number = |index| word(index).parse::<usize>().map_err(wire::malformed);
-    let (index, program, program_stack) = (number(4)?, number(5)? as u32, number(6)?);
-    // A pipe that the program closes must not stay open here.
-    // SAFETY: nothing in this process owns a descriptor yet.
-    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    let number = |word: &str| word.parse::<usize>().map_err(wire::malformed);
+    let (index, program, program_stack) = (number(index)?, number(program)? as u32, number(program_stack)?);
+    close_inherited_files();
     process::leave_addresses_of(program_stack, arguments)?;
     process::set_name(&format!("ferry-device-{index}"));
 
     let region = process::inherit_shared::<Region>().map_err(|error| DeviceError::new(error.to_string()))?;
     REGION.get_or_init(|| region);
     ring_when_orphaned();
-    process::catch_faults(&region.recorder);
-    let server = Server::new(service(word(3))?);
+    process::catch_faults(&region.crash_record);
+    let server = Server::new(service(service_name)?);
     let is_orphan = || std::os::unix::process::parent_id() != program;
-    for (attended, rings) in (0..).zip(region.channels.iter().map(Some).chain([None])) {
-        let is_wanted = || rings.is_some() && region.opened.load(SeqCst) > attended;
-        region.door.sleep_until(|| is_wanted() || region.closing.load(SeqCst) != 0 || is_orphan());
+    for (served, rings) in (0..).zip(region.channels.iter().map(Some).chain([None])) {
+        let is_wanted = || rings.is_some() && region.opened.load(SeqCst) > served;
+        region.doorbell.sleep_until(|| is_wanted() || region.closing.load(SeqCst) != 0 || is_orphan());
         match rings {
             Some(rings) if is_wanted() && !is_orphan() => {
-                server.attend(Box::new(RingChannel::for_child(rings, Program)), region.recorder.activity())?;
+                server.serve(Box::new(RingChannel::for_child(rings, Program)), region.crash_record.activity())?;
             }
             _ => break,
         }
@@ -72,18 +72,30 @@ fn serve(arguments: &[OsString], service: impl FnOnce(&str) -> Result<Service>) 
         unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
         process::finish();
     }
-    process::stdio::rescue();
+    process::stdio::flush_without_locks();
     if region.announced.load(SeqCst) == 0 {
         let name = name_of(index);
-        process::say(format_args!("{name} stops: its program, process {program}, was killed or ended abruptly"));
+        process::print_message(format_args!(
+            "{name} stops: its program, process {program}, was killed or ended abruptly"
+        ));
     }
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(1) }
 }
 
+/// A pipe that the program closes must not stay open here. Kernels before 5.9 have no `close_range`.
+fn close_inherited_files() {
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let descriptors: Vec<c_int> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in descriptors.into_iter().filter(|&descriptor| descriptor > libc::STDERR_FILENO) {
+        // SAFETY: nothing in this process owns a descriptor yet.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
 fn ring_when_orphaned() {
     extern "C" fn ring(_: c_int) {
-        REGION.get().inspect(|region| region.door.ring());
+        REGION.get().inspect(|region| region.doorbell.ring());
     }
     // SAFETY: the handler is safe to run at any time, and the set is initialised before it is used.
     unsafe {

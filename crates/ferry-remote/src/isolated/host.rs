@@ -13,7 +13,7 @@ use ferry_device::{DeviceError, Result};
 use super::ring::{Peer, RingChannel};
 use super::{IsolatedOptions, Listener, Region, name_of};
 use crate::channel::{Channel, Link};
-use crate::client::{Closing, after_close, close_at_exit};
+use crate::client::{Shutdown, after_close, close_at_exit};
 use crate::{Lost, process, unpoisoned, wire};
 
 /// How long a construct has to report a child's death, with its place in the source, before the watcher does.
@@ -76,12 +76,12 @@ impl ChildLink {
                 Err(error) => _ = outcome.send(Err(error)),
             }
         };
-        spawn_quietly("ferry-watcher", watcher).map_err(cannot)?;
+        spawn_without_signals("ferry-watcher", watcher).map_err(cannot)?;
         started.recv().map_err(std::io::Error::other).flatten().map_err(cannot)?;
         close_at_exit(Arc::clone(&child) as _);
         if let Some(listener) = self.options.listener.clone() {
             let (child, index) = (Arc::clone(&child), self.index);
-            spawn_quietly("ferry-listener", move || _ = listen(child, index, &*listener)).map_err(cannot)?;
+            spawn_without_signals("ferry-listener", move || _ = listen(child, index, &*listener)).map_err(cannot)?;
         }
         Ok(child)
     }
@@ -96,13 +96,13 @@ impl Link for ChildLink {
         let child = self.child.get_or_init(|| self.start()).clone()?;
         let region = child.region;
         let rings = region.channels.get(region.opened.fetch_add(1, SeqCst) as usize);
-        region.door.ring();
+        region.doorbell.ring();
         Ok(Box::new(RingChannel::for_host(rings.ok_or_else(|| wire::malformed("too many channels"))?, child)))
     }
 }
 
 /// Starts a thread that takes none of the signals that are meant for the program.
-fn spawn_quietly(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+fn spawn_without_signals(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
     // SAFETY: the sets are initialised before they are used, and the caller's own mask is put back.
     unsafe {
         let (mut blocked, mut before) = std::mem::zeroed();
@@ -127,7 +127,7 @@ impl Child {
     fn watch(&self, name: &str, mut process: std::process::Child, alive: mpsc::Sender<()>) {
         let (status, region) = (process.wait().ok(), self.region);
         let is_expected = region.closing.load(SeqCst) != 0;
-        let death = self.death.get_or_init(|| (!is_expected).then(|| region.recorder.obituary(name, status)));
+        let death = self.death.get_or_init(|| (!is_expected).then(|| region.crash_record.cause_of_death(name, status)));
         std::sync::atomic::fence(SeqCst);
         drop(alive);
         let opened = region.channels.iter().take(region.opened.load(SeqCst) as usize);
@@ -150,7 +150,7 @@ impl Peer for Arc<Child> {
     }
 }
 
-impl Closing for Child {
+impl Shutdown for Child {
     fn announce(&self) {
         self.region.announced.store(1, SeqCst);
     }
@@ -158,7 +158,7 @@ impl Closing for Child {
     fn close(&self) {
         self.announce();
         self.region.closing.store(1, SeqCst);
-        self.region.door.ring();
+        self.region.doorbell.ring();
         let alive = unpoisoned(self.alive.lock());
         if let (Err(mpsc::RecvTimeoutError::Timeout), Some(&id)) = (alive.recv_timeout(CLOSING_TIME), self.id.get()) {
             // SAFETY: the watcher has not collected the child, so the number is still its own.

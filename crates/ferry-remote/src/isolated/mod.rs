@@ -10,12 +10,12 @@ use std::sync::atomic::AtomicU32;
 pub use child::{ask_host, serve_isolated};
 use ferry_abi::Image;
 use ferry_device::{Backend, Device, DeviceInfo, Result};
-use ring::{Bell, Rings};
+use ring::{Doorbell, Rings};
 
 use crate::Lost;
 use crate::channel::MAX_CHANNELS;
 use crate::client::{Fit, RemoteDevice};
-use crate::process::{self, Recorder, Shared};
+use crate::process::{self, CrashRecord, Shared};
 
 /// Takes the notes that a child sends with [`ask_host`], on a thread of its own.
 pub trait Listener: Send + Sync {
@@ -32,31 +32,31 @@ pub struct IsolatedOptions {
 }
 
 pub struct IsolatedBackend {
-    twin: Box<dyn Backend>,
+    local: Box<dyn Backend>,
     options: IsolatedOptions,
 }
 
 impl IsolatedBackend {
-    /// `twin` describes the devices, and runs nothing. A child is started on its device's first use.
-    pub fn new(twin: Box<dyn Backend>, options: IsolatedOptions) -> Self {
-        Self { twin, options }
+    /// `local` describes the devices, and runs nothing. A child is started on its device's first use.
+    pub fn new(local: Box<dyn Backend>, options: IsolatedOptions) -> Self {
+        Self { local, options }
     }
 }
 
 impl Backend for IsolatedBackend {
     fn claims(&self, image: &Image<'_>) -> bool {
-        self.twin.claims(image)
+        self.local.claims(image)
     }
 
     fn devices(&self) -> Result<Vec<Arc<dyn Device>>> {
         let library = process::own_library();
-        let isolate = |(index, twin): (usize, Arc<dyn Device>)| -> Arc<dyn Device> {
-            let (name, uid) = (format!("isolated {}", twin.info().name), format!("isolated-{}", twin.info().uid));
+        let isolate = |(index, local): (usize, Arc<dyn Device>)| -> Arc<dyn Device> {
+            let (name, uid) = (format!("isolated {}", local.info().name), format!("isolated-{}", local.info().uid));
             let link = host::ChildLink::new(index, library.clone(), self.options.clone());
-            let info = DeviceInfo { name, uid, ..twin.info().clone() };
-            Arc::new(RemoteDevice::new(Box::new(link), info, twin.details(), Fit::Like(twin)))
+            let info = DeviceInfo { name, uid, ..local.info().clone() };
+            Arc::new(RemoteDevice::new(Box::new(link), info, local.details(), Fit::Like(local)))
         };
-        Ok(self.twin.devices()?.into_iter().enumerate().map(isolate).collect())
+        Ok(self.local.devices()?.into_iter().enumerate().map(isolate).collect())
     }
 }
 
@@ -69,8 +69,8 @@ struct Region {
     announced: AtomicU32,
     closing: AtomicU32,
     /// Wakes the child's first thread for any of those.
-    door: Bell,
-    recorder: Recorder,
+    doorbell: Doorbell,
+    crash_record: CrashRecord,
     notes: Rings,
     channels: [Rings; MAX_CHANNELS],
 }

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use ferry_device::{DeviceError, Result};
 
+use crate::backoff::Backoff;
 use crate::channel::Channel;
-use crate::patience::Patience;
 use crate::wire::{MAX_FRAME, malformed};
 
 const CAPACITY: usize = 512 << 10;
@@ -18,9 +18,9 @@ const CHUNK: usize = 64 << 10;
 
 /// Where one thread sleeps until another process has something for it.
 #[repr(C, align(128))]
-pub struct Bell(AtomicU32);
+pub struct Doorbell(AtomicU32);
 
-impl Bell {
+impl Doorbell {
     /// `ready` must read what it waits for with `SeqCst`.
     pub fn sleep_until(&self, mut ready: impl FnMut() -> bool) {
         loop {
@@ -43,18 +43,18 @@ impl Bell {
     }
 }
 
-/// How far one side has come, and the bell of the other.
+/// How far one side has come, and the doorbell of the other.
 #[repr(C)]
 struct Progress {
     bytes: AtomicU32,
-    bell: Bell,
+    doorbell: Doorbell,
 }
 
 impl Progress {
     #[inline]
     fn publish(&self, bytes: u32) {
         self.bytes.store(bytes, SeqCst);
-        self.bell.ring();
+        self.doorbell.ring();
     }
 }
 
@@ -77,14 +77,14 @@ unsafe impl Sync for Rings {}
 impl Rings {
     /// For when the child has gone.
     pub fn wake_host(&self) {
-        self.to_child.read.bell.ring();
-        self.to_host.written.bell.ring();
+        self.to_child.read.doorbell.ring();
+        self.to_host.written.doorbell.ring();
     }
 }
 
 /// The other side of a channel.
 pub trait Peer: Send {
-    /// Once this is true, the bells are rung.
+    /// Once this is true, the doorbells are rung.
     fn is_gone(&self) -> bool;
 
     fn why_gone(&self) -> DeviceError;
@@ -99,7 +99,7 @@ pub struct RingChannel<P> {
     free: usize,
     waiting: usize,
     peer: P,
-    patience: Patience,
+    backoff: Backoff,
 }
 
 // SAFETY: as for `Rings`.
@@ -117,15 +117,15 @@ impl<P: Peer> RingChannel<P> {
 
     fn new(outgoing: &'static Ring, incoming: &'static Ring, peer: P) -> Self {
         let (written, read) = (outgoing.written.bytes.load(SeqCst), incoming.read.bytes.load(SeqCst));
-        Self { outgoing, incoming, written, read, free: 0, waiting: 0, peer, patience: Patience::default() }
+        Self { outgoing, incoming, written, read, free: 0, waiting: 0, peer, backoff: Backoff::default() }
     }
 
     /// Waits until the other side's count, less `origin`, is more than zero.
     #[inline]
     fn await_progress(&mut self, progress: &Progress, origin: u32) -> Result<usize> {
         let ahead = || progress.bytes.load(SeqCst).wrapping_sub(origin) as usize;
-        if !self.patience.linger(|| ahead() != 0) {
-            progress.bell.sleep_until(|| ahead() != 0 || self.peer.is_gone());
+        if !self.backoff.poll(|| ahead() != 0) {
+            progress.doorbell.sleep_until(|| ahead() != 0 || self.peer.is_gone());
         }
         match ahead() {
             0 => Err(self.peer.why_gone()),

@@ -9,11 +9,11 @@ use ferry_device::Result;
 use ferry_mpi::Address;
 
 use super::world::{Wait, World};
+use crate::backoff::Backoff;
 use crate::channel::Channel;
-use crate::patience::Patience;
 use crate::wire::{MAX_FRAME, PIECE, Route, malformed};
 
-pub const DOOR: u32 = 0;
+pub const CONTROL: u32 = 0;
 /// The tags from here on are for copies between servers. MPI promises none above 32767.
 const PEER_TAGS: u32 = 1 << 14;
 const SHORT: usize = 64 << 10;
@@ -23,7 +23,7 @@ const BULK_POLLING: Duration = Duration::from_millis(40);
 pub struct MpiChannel {
     world: &'static World,
     other: Address,
-    patience: Patience,
+    backoff: Backoff,
 }
 
 impl MpiChannel {
@@ -36,13 +36,13 @@ impl MpiChannel {
             return Err(malformed("there is no such rank or channel"));
         }
         let other = Address { rank: rank as i32, tag: (first + channel) as i32 };
-        Ok(Self { world, other, patience: Patience::default() })
+        Ok(Self { world, other, backoff: Backoff::default() })
     }
 }
 
 impl Channel for MpiChannel {
     fn send(&mut self, frame: &[u8]) -> Result<()> {
-        let wait = Wait { patience: &mut self.patience, busy: Duration::ZERO };
+        let wait = Wait { backoff: &mut self.backoff, busy: Duration::ZERO };
         if frame.len() <= SHORT {
             return self.world.send(frame, self.other, wait);
         }
@@ -55,7 +55,7 @@ impl Channel for MpiChannel {
         frame.clear();
         frame.reserve(SHORT);
         let room = std::ptr::slice_from_raw_parts_mut(frame.as_mut_ptr(), SHORT);
-        let wait = Wait { patience: &mut self.patience, busy: Duration::ZERO };
+        let wait = Wait { backoff: &mut self.backoff, busy: Duration::ZERO };
         // SAFETY: the vector has that room, and gets the length of what was written there.
         unsafe { self.world.receive(room, self.other, wait).map(|len| frame.set_len(len)) }?;
         if !frame.is_empty() {
@@ -72,13 +72,13 @@ impl Channel for MpiChannel {
 
     fn send_bulk(&mut self, bytes: &[u8]) -> Result<()> {
         bytes.chunks(PIECE).try_for_each(|piece| {
-            self.world.send(piece, self.other, Wait { patience: &mut self.patience, busy: BULK_POLLING })
+            self.world.send(piece, self.other, Wait { backoff: &mut self.backoff, busy: BULK_POLLING })
         })
     }
 
     fn receive_bulk(&mut self, bytes: &mut [u8]) -> Result<()> {
         bytes.chunks_mut(PIECE).try_for_each(|piece| {
-            let wait = Wait { patience: &mut self.patience, busy: BULK_POLLING };
+            let wait = Wait { backoff: &mut self.backoff, busy: BULK_POLLING };
             // SAFETY: the piece is borrowed, and short.
             let len = unsafe { self.world.receive(piece, self.other, wait) }?;
             if len == piece.len() { Ok(()) } else { Err(malformed("bulk data ends early")) }

@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use ferry_abi::Image;
 use ferry_device::{Backend, Device, DeviceError, DeviceInfo, Result};
 
-use super::channel::{DOOR, MpiChannel};
+use super::channel::{CONTROL, MpiChannel};
 use super::world::{self, World};
 use super::{PART, TICKET, name_of};
 use crate::channel::{Channel, Link};
-use crate::client::{Closing, Fit, RemoteDevice, close_at_exit, forked};
-use crate::wire::{self, Offer, Offers, Order, Route};
+use crate::client::{Fit, RemoteDevice, Shutdown, close_at_exit, forked};
+use crate::wire::{self, ControlMessage, Offer, Offers, Route};
 use crate::{Lost, unpoisoned};
 
 pub struct Cluster {
@@ -25,20 +25,20 @@ pub struct Cluster {
 struct Rank {
     number: u32,
     host: String,
-    door: Mutex<Door>,
+    control: Mutex<Control>,
 }
 
-struct Door {
+struct Control {
     channel: MpiChannel,
     channels_opened: u32,
     /// Whether a back end has taken devices of this rank, which then serves no other kind.
     is_taken: bool,
 }
 
-impl Door {
-    fn order(&mut self, order: &Order<'_>) -> Result<()> {
+impl Control {
+    fn send(&mut self, message: &ControlMessage<'_>) -> Result<()> {
         let mut frame = Vec::new();
-        wire::append(&mut frame, order);
+        wire::append(&mut frame, message);
         self.channel.send(&frame)
     }
 }
@@ -60,36 +60,39 @@ impl Cluster {
         let world = World::start(part)?;
         let greeted = |number| {
             let (mut channel, mut greeting) =
-                (MpiChannel::new(world, Route { rank: number, channel: DOOR })?, Vec::new());
+                (MpiChannel::new(world, Route { rank: number, channel: CONTROL })?, Vec::new());
             channel.receive(&mut greeting)?;
             let host = host_in(&String::from_utf8_lossy(&greeting), number)?;
-            Ok(Rank { number, host, door: Mutex::new(Door { channel, channels_opened: 0, is_taken: false }) })
+            Ok(Rank { number, host, control: Mutex::new(Control { channel, channels_opened: 0, is_taken: false }) })
         };
         Ok(Self { world, process: std::process::id(), ranks: (1..world.size).map(greeted).collect::<Result<_>>()? })
     }
 
-    fn door<'a>(&self, rank: &'a Rank) -> Result<std::sync::MutexGuard<'a, Door>> {
+    fn control<'a>(&self, rank: &'a Rank) -> Result<std::sync::MutexGuard<'a, Control>> {
         match self.process == std::process::id() {
-            true => Ok(unpoisoned(rank.door.lock())),
+            true => Ok(unpoisoned(rank.control.lock())),
             false => Err(forked(&name_of(rank.number, &rank.host))),
         }
     }
 
     /// What each rank has of a `kind`. All look at once, since loading a driver takes a while.
     fn offers(&self, kind: &str) -> Result<Vec<Offers>> {
-        let mut doors = self.ranks.iter().map(|rank| self.door(rank)).collect::<Result<Vec<_>>>()?;
-        doors.iter_mut().filter(|door| !door.is_taken).try_for_each(|door| door.order(&Order::List { kind }))?;
+        let mut controls = self.ranks.iter().map(|rank| self.control(rank)).collect::<Result<Vec<_>>>()?;
+        controls
+            .iter_mut()
+            .filter(|control| !control.is_taken)
+            .try_for_each(|control| control.send(&ControlMessage::List { kind }))?;
         let mut frame = Vec::new();
-        let answer = |mut door: std::sync::MutexGuard<'_, Door>| {
-            if door.is_taken {
+        let answer = |mut control: std::sync::MutexGuard<'_, Control>| {
+            if control.is_taken {
                 return Ok(Ok(Vec::new()));
             }
-            door.channel.receive(&mut frame)?;
+            control.channel.receive(&mut frame)?;
             let offers: Offers = wire::only(&frame)?;
-            door.is_taken = offers.as_ref().is_ok_and(|offers| !offers.is_empty());
+            control.is_taken = offers.as_ref().is_ok_and(|offers| !offers.is_empty());
             Ok(offers)
         };
-        doors.into_iter().map(answer).collect()
+        controls.into_iter().map(answer).collect()
     }
 }
 
@@ -112,11 +115,11 @@ fn host_in(greeting: &str, rank: u32) -> Result<String> {
     }
 }
 
-impl Closing for Cluster {
+impl Shutdown for Cluster {
     fn close(&self) {
         for rank in &self.ranks {
             // A rank that has gone has ended the job already.
-            let _ = self.door(rank).and_then(|mut door| door.order(&Order::Close));
+            let _ = self.control(rank).and_then(|mut control| control.send(&ControlMessage::Close));
         }
         self.world.finish();
     }
@@ -126,14 +129,14 @@ impl Closing for Cluster {
 pub struct RankBackend {
     cluster: Result<Arc<Cluster>>,
     kind: &'static str,
-    twin: Box<dyn Backend>,
+    local: Box<dyn Backend>,
     devices: OnceLock<Result<Vec<Arc<dyn Device>>>>,
 }
 
 impl RankBackend {
-    /// `twin` is the local back end that the ranks know as `kind`. It only says which images are for that kind.
-    pub fn new(cluster: Result<Arc<Cluster>>, kind: &'static str, twin: Box<dyn Backend>) -> Self {
-        Self { cluster, kind, twin, devices: OnceLock::new() }
+    /// `local` is the back end that the ranks know as `kind`. Here it only says which images are for that kind.
+    pub fn new(cluster: Result<Arc<Cluster>>, kind: &'static str, local: Box<dyn Backend>) -> Self {
+        Self { cluster, kind, local, devices: OnceLock::new() }
     }
 
     fn find_devices(&self) -> Result<Vec<Arc<dyn Device>>> {
@@ -151,9 +154,9 @@ impl RankBackend {
             let own = share(offers.len(), alike(&views[..index]), alike(&views));
             devices.extend(own.map(|number| device(&cluster, index, &offers[number])));
         }
-        let refusal = cluster.ranks.iter().zip(all).find_map(|(rank, offers)| Some((rank, offers.err()?)));
-        match refusal {
-            Some((rank, refusal)) if devices.is_empty() => Err(refusal.by(&name_of(rank.number, &rank.host))),
+        let failed = cluster.ranks.iter().zip(all).find_map(|(rank, offers)| Some((rank, offers.err()?)));
+        match failed {
+            Some((rank, error)) if devices.is_empty() => Err(error.naming(&name_of(rank.number, &rank.host))),
             _ => Ok(devices),
         }
     }
@@ -184,7 +187,7 @@ fn device(cluster: &Arc<Cluster>, index: usize, offer: &Offer) -> Arc<dyn Device
 
 impl Backend for RankBackend {
     fn claims(&self, image: &Image<'_>) -> bool {
-        self.twin.claims(image)
+        self.local.claims(image)
     }
 
     fn devices(&self) -> Result<Vec<Arc<dyn Device>>> {
@@ -206,11 +209,11 @@ impl Link for RankLink {
 
     fn open(&self) -> Result<Box<dyn Channel>> {
         let rank = &self.cluster.ranks[self.index];
-        let mut door = self.cluster.door(rank)?;
-        door.channels_opened += 1;
-        let route = Route { rank: rank.number, channel: door.channels_opened };
+        let mut control = self.cluster.control(rank)?;
+        control.channels_opened += 1;
+        let route = Route { rank: rank.number, channel: control.channels_opened };
         let channel = MpiChannel::new(self.cluster.world, route)?;
-        door.order(&Order::Open { device: self.device, channel: route.channel })?;
+        control.send(&ControlMessage::Open { device: self.device, channel: route.channel })?;
         Ok(Box::new(channel))
     }
 }

@@ -6,8 +6,8 @@
 //! rank 1…:  ferry mpi ── a server
 //! ```
 //!
-//! Each `ferry mpi` stays as a parent, which can say how its child died. A tag is a channel, and tag 0 is the door,
-//! through which a server greets rank 0 and takes its [`Order`](crate::wire::Order)s.
+//! Each `ferry mpi` stays as a parent, which can say how its child died. A tag is a channel, and tag 0 is the control
+//! channel, on which a server greets rank 0 and takes its [`ControlMessage`](crate::wire::ControlMessage)s.
 
 mod channel;
 mod cluster;

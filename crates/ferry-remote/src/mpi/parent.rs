@@ -9,8 +9,8 @@ use ferry_device::{DeviceError, Result};
 
 use super::cluster::Cluster;
 use super::{PART, ROLE, TICKET, host_name, name_of};
-use crate::client::Closing;
-use crate::process::{self, Recorder};
+use crate::client::Shutdown;
+use crate::process::{self, CrashRecord};
 
 /// Launchers pass these on to every process of every rank, for the program's sake.
 const USER_SIGNALS: [c_int; 2] = [libc::SIGUSR1, libc::SIGUSR2];
@@ -69,10 +69,14 @@ pub fn run_program(program: &mut Command, libdir: &Path, ticket: &Path) -> Resul
 /// Any other rank.
 pub fn run_server(rank: u32, libdir: &Path) -> Result<()> {
     let name = name_of(rank, &host_name());
-    let (recorder, file) = process::create_shared::<Recorder>()
+    let (crash_record, file) = process::create_shared::<CrashRecord>()
         .map_err(|error| DeviceError::new(format!("cannot start {name}: {error}")))?;
     ignore(&USER_SIGNALS);
     let mut server = process::run_library(&libdir.join(ferry_abi::SONAMES[0]));
     let status = wait(start(process::for_serving(&mut server).arg(ROLE).stdin(file), libdir)?)?;
-    if status.success() && recorder.was_closing() { Ok(()) } else { Err(recorder.obituary(&name, Some(status))) }
+    if status.success() && crash_record.was_closing() {
+        Ok(())
+    } else {
+        Err(crash_record.cause_of_death(&name, Some(status)))
+    }
 }

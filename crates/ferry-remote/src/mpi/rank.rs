@@ -1,4 +1,4 @@
-//! A rank's server. Its first thread only minds the door.
+//! A rank's server. Its first thread only answers the control channel.
 
 #![forbid(unsafe_code)]
 
@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use ferry_device::{Device, DeviceError, Result};
 
-use super::channel::{DOOR, MpiChannel};
+use super::channel::{CONTROL, MpiChannel};
 use super::world::World;
 use super::{PART, host_name};
 use crate::channel::Channel;
-use crate::process::{self, Recorder, stdio};
+use crate::process::{self, CrashRecord, stdio};
 use crate::server::{Server, Service};
-use crate::wire::{self, Offer, Offers, Order, Route, malformed};
+use crate::wire::{self, ControlMessage, Offer, Offers, Route, malformed};
 
 /// The `main` of a rank's server. `devices` lists those of a kind, as a [`RankBackend`](super::RankBackend) names it.
 pub fn serve_rank(devices: impl Fn(&str) -> Result<Vec<Arc<dyn Device>>>) -> ! {
@@ -23,17 +23,17 @@ pub fn serve_rank(devices: impl Fn(&str) -> Result<Vec<Arc<dyn Device>>>) -> ! {
 
 fn serve(devices: impl Fn(&str) -> Result<Vec<Arc<dyn Device>>>) -> Result<Infallible> {
     process::set_name("ferry-rank");
-    let recorder = process::inherit_shared::<Recorder>().map_err(|error| DeviceError::new(error.to_string()))?;
+    let crash_record = process::inherit_shared::<CrashRecord>().map_err(|error| DeviceError::new(error.to_string()))?;
     let world = World::start(std::env::var_os(PART).unwrap_or_default().as_ref())?;
-    process::catch_faults(recorder);
+    process::catch_faults(crash_record);
     stdio::start_capture();
     let to_program = |channel| MpiChannel::new(world, Route { rank: 0, channel });
-    let (mut door, mut frame, mut servers) = (to_program(DOOR)?, Vec::new(), Vec::new());
-    door.send(format!("{}\n{}", wire::version(), host_name()).as_bytes())?;
+    let (mut control, mut frame, mut servers) = (to_program(CONTROL)?, Vec::new(), Vec::new());
+    control.send(format!("{}\n{}", wire::version(), host_name()).as_bytes())?;
     loop {
-        door.receive(&mut frame)?;
+        control.receive(&mut frame)?;
         match wire::only(&frame)? {
-            Order::List { kind } => {
+            ControlMessage::List { kind } => {
                 let add = |device: Arc<dyn Device>| {
                     let offer = offer(&*device, servers.len() as u32);
                     servers.push(Server::new(Service::of(device)));
@@ -43,15 +43,15 @@ fn serve(devices: impl Fn(&str) -> Result<Vec<Arc<dyn Device>>>) -> Result<Infal
                     devices(kind).map(|found| found.into_iter().map(add).collect()).map_err(Into::into);
                 frame.clear();
                 wire::append(&mut frame, &offers);
-                door.send(&frame)?;
+                control.send(&frame)?;
             }
-            Order::Open { device, channel } => {
+            ControlMessage::Open { device, channel } => {
                 let server = servers.get(device as usize).ok_or_else(|| malformed("there is no such device"))?;
-                server.attend(Box::new(to_program(channel)?), recorder.activity())?;
+                server.serve(Box::new(to_program(channel)?), crash_record.activity())?;
             }
-            Order::Close => {
+            ControlMessage::Close => {
                 world.finish();
-                recorder.note_closing();
+                crash_record.note_closing();
                 stdio::stop_capture();
                 process::finish();
             }

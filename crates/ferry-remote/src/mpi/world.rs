@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 use ferry_device::{DeviceError, Result};
 use ferry_mpi::{Address, Calls, Request};
 
+use crate::backoff::Backoff;
 use crate::client::after_close;
-use crate::patience::Patience;
 use crate::unpoisoned;
 
-/// MPI cannot wake a sleeper, so a thread naps for this fraction of the time that it has waited. That bounds the delay.
-const NAP_DIVISOR: u32 = 16;
-const LONGEST_NAP: Duration = Duration::from_millis(5);
+/// MPI cannot wake a sleeper, so a thread sleeps for this fraction of the time that it has waited.
+const SLEEP_DIVISOR: u32 = 16;
+const LONGEST_SLEEP: Duration = Duration::from_millis(5);
 /// How often a thread may poll in the turn in which it begins to receive. It covers a round trip within one host.
 const EAGER_POLLS: u32 = 64;
 
@@ -31,7 +31,7 @@ pub struct World {
 
 /// How a thread waits for one message.
 pub struct Wait<'a> {
-    pub patience: &'a mut Patience,
+    pub backoff: &'a mut Backoff,
     /// For how long it keeps polling after that. Bulk data moves only while both sides do.
     pub busy: Duration,
 }
@@ -91,7 +91,7 @@ impl World {
 
     /// Makes MPI calls, of which `call` returns the code.
     #[inline]
-    fn turn(&self, call: impl FnOnce(&mut Vec<Request>) -> c_int) -> Result<()> {
+    fn in_turn(&self, call: impl FnOnce(&mut Vec<Request>) -> c_int) -> Result<()> {
         let mut turn = self.receives.try_lock().unwrap_or_else(|_| {
             self.queued.fetch_add(1, Relaxed);
             let turn = unpoisoned(self.receives.lock());
@@ -124,7 +124,7 @@ impl World {
     pub fn send(&self, bytes: &[u8], to: Address, wait: Wait<'_>) -> Result<()> {
         let (Calls { send, test, .. }, mut request, mut done) = (self.calls, Request::default(), 0);
         // SAFETY: it is this thread's turn, and the bytes are borrowed until the request is done.
-        self.turn(|_| match unsafe { send(bytes.as_ptr(), bytes.len() as c_int, to, &mut request) } {
+        self.in_turn(|_| match unsafe { send(bytes.as_ptr(), bytes.len() as c_int, to, &mut request) } {
             // SAFETY: as above.
             0 => unsafe { test(request, &mut done, None) },
             code => code,
@@ -133,7 +133,7 @@ impl World {
             return Ok(());
         }
         // SAFETY: as above.
-        wait.until(|| self.turn(|_| unsafe { test(request, &mut done, None) }).map(|()| done != 0))
+        wait.until(|| self.in_turn(|_| unsafe { test(request, &mut done, None) }).map(|()| done != 0))
     }
 
     /// Returns the message's length. One that is longer than `room` is an error.
@@ -143,7 +143,7 @@ impl World {
     #[inline]
     pub unsafe fn receive(&self, room: *mut [u8], from: Address, wait: Wait<'_>) -> Result<usize> {
         let (Calls { receive, test, .. }, mut request, mut done, mut len) = (self.calls, Request::default(), 0, 0);
-        self.turn(|receives| {
+        self.in_turn(|receives| {
             // SAFETY: the caller's promise, and it is this thread's turn.
             let mut code = unsafe { receive(room.cast(), room.len() as c_int, from, &mut request) };
             let mut polls = 0..EAGER_POLLS;
@@ -158,7 +158,7 @@ impl World {
             return Ok(len as usize);
         }
         wait.until(|| {
-            let tested = self.turn(|receives| {
+            let tested = self.in_turn(|receives| {
                 // SAFETY: it is this thread's turn, and the request is under way.
                 let code = unsafe { test(request, &mut done, Some(&mut len)) };
                 if done != 0 || code != 0 {
@@ -182,13 +182,15 @@ impl Wait<'_> {
                 true
             })
         };
-        if !self.patience.linger(&mut is_over) {
+        if !self.backoff.poll(&mut is_over) {
             let start = Instant::now();
             // A poll may only move a message along, and leave it to the next to find it there.
             while !is_over() && !is_over() {
                 match start.elapsed() {
                     waited if waited < self.busy => std::thread::yield_now(),
-                    waited => std::thread::sleep((waited / NAP_DIVISOR).clamp(Duration::from_micros(1), LONGEST_NAP)),
+                    waited => {
+                        std::thread::sleep((waited / SLEEP_DIVISOR).clamp(Duration::from_micros(1), LONGEST_SLEEP))
+                    }
                 }
             }
         }

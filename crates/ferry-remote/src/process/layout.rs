@@ -49,7 +49,7 @@ pub fn kernel_stack_size() -> usize {
 /// For a server, before its first allocation.
 pub fn block_heap() {
     // SAFETY: asking for the break does not move it.
-    block(unsafe { libc::sbrk(0) }.addr().next_multiple_of(PAGE));
+    map_guard_page(unsafe { libc::sbrk(0) }.addr().next_multiple_of(PAGE));
 }
 
 /// Starts this process again until it lies apart from the program whose stack begins at `program_stack`.
@@ -72,7 +72,7 @@ pub fn leave_addresses_of(program_stack: usize, arguments: &[std::ffi::OsString]
     }
     set_stack_limit(limit);
     set_default_thread_stack();
-    block((std::ptr::from_ref(&limit).addr() - OWN_STACK) / PAGE * PAGE);
+    map_guard_page((std::ptr::from_ref(&limit).addr() - OWN_STACK) / PAGE * PAGE);
     Ok(())
 }
 
@@ -91,7 +91,7 @@ fn set_default_thread_stack() {
 }
 
 /// Neither a heap nor a stack grows past a mapping.
-fn block(page: usize) {
+fn map_guard_page(page: usize) {
     let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
     // SAFETY: the flag keeps this from replacing anything.
     unsafe { libc::mmap(std::ptr::without_provenance_mut(page), PAGE, libc::PROT_NONE, kind, -1, 0) };

@@ -3,9 +3,9 @@
 //! The library is also an executable, which the dynamic loader runs: `ld.so libomptarget.so ROLE ...`. So a server
 //! needs no other file, and is always the same build as the program's runtime.
 
+mod crash;
 mod faults;
 mod layout;
-mod recorder;
 mod shared;
 pub mod stdio;
 
@@ -14,10 +14,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use crash::{Activity, CrashRecord};
 pub use faults::{catch_faults, die_of, watch_thread};
 use ferry_device::{DeviceError, Result};
 pub use layout::{block_heap, kernel_stack_size, leave_addresses_of, stack_top};
-pub use recorder::{Activity, Recorder};
 pub use shared::{Shared, create_shared, inherit_shared};
 
 /// The files that this process has mapped, by their absolute paths. The loader's own names may be relative to a folder
@@ -74,7 +74,7 @@ pub fn set_name(name: &str) {
     unsafe { libc::prctl(libc::PR_SET_NAME, CString::new(name).unwrap_or_default().as_ptr()) };
 }
 
-pub fn say(text: std::fmt::Arguments<'_>) {
+pub fn print_message(text: std::fmt::Arguments<'_>) {
     use std::io::Write;
     let _ = std::io::stderr().write_all(format!("ferry: {text}\n").as_bytes());
 }
@@ -82,7 +82,7 @@ pub fn say(text: std::fmt::Arguments<'_>) {
 pub fn report(error: &DeviceError) {
     stdio::flush();
     let help = error.help().map_or_else(String::new, |help| format!("\n  help: {help}"));
-    say(format_args!("error: {error}{help}"));
+    print_message(format_args!("error: {error}{help}"));
 }
 
 /// Ends a server that cannot go on. Its parent sees that.

@@ -100,7 +100,7 @@ pub fn take_output() -> Vec<u8> {
 }
 
 /// Writes what a dying server has printed. It takes no lock, since the fault may have happened under one.
-pub fn rescue() {
+pub fn flush_without_locks() {
     if let Ok(captured) = CAPTURED.try_lock() {
         write_directly(&captured);
     }

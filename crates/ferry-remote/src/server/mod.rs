@@ -47,7 +47,7 @@ impl Server {
     }
 
     /// Answers `channel` on a new thread, for as long as the process lives. A malformed request ends the process.
-    pub fn attend(self: &Arc<Self>, channel: Box<dyn Channel>, activity: &'static Activity) -> Result<()> {
+    pub fn serve(self: &Arc<Self>, channel: Box<dyn Channel>, activity: &'static Activity) -> Result<()> {
         let server = Arc::clone(self);
         let thread = std::thread::Builder::new().name("ferry-device".into()).stack_size(process::kernel_stack_size());
         let started = thread.spawn(move || {

@@ -46,17 +46,17 @@ impl<'a> Session<'a> {
             self.channel.receive(&mut request)?;
             let (mut rest, mut understood) = (&request[..], Ok(()));
             while understood.is_ok() && !rest.is_empty() {
-                understood = wire::next(&mut rest).and_then(|step| self.take(step));
+                understood = wire::next(&mut rest).and_then(|step| self.execute(step));
             }
             // The queue may still be reading the request.
             self.work.finish();
             self.activity.end();
             understood?;
-            self.conclude()?;
+            self.send_done()?;
         }
     }
 
-    fn conclude(&mut self) -> Result<()> {
+    fn send_done(&mut self) -> Result<()> {
         let (answer, output) = (std::mem::take(&mut self.answer), stdio::take_output());
         let result = self.work.failure.take().map_or(Ok(answer), |error| Err(error.into()));
         self.reply.clear();
@@ -66,7 +66,7 @@ impl<'a> Session<'a> {
         self.channel.send(&self.reply)
     }
 
-    fn say(&mut self, reply: &Reply<'_>) -> Result<()> {
+    fn send_reply(&mut self, reply: &Reply<'_>) -> Result<()> {
         self.reply.clear();
         wire::append(&mut self.reply, reply);
         self.channel.send(&self.reply)
@@ -74,7 +74,7 @@ impl<'a> Session<'a> {
 
     /// An error is the channel's or the request's. One of the device is kept for the reply.
     #[inline]
-    fn take(&mut self, step: Step<'_>) -> Result<()> {
+    fn execute(&mut self, step: Step<'_>) -> Result<()> {
         let (work, at) = (&mut self.work, DeviceAddr);
         match step {
             Step::Upload { to, data } => {
@@ -91,7 +91,7 @@ impl<'a> Session<'a> {
             Step::DownloadBulk { from, len } => {
                 work.finish();
                 if work.failure.is_none() {
-                    self.say(&Reply::Bulk)?;
+                    self.send_reply(&Reply::Bulk)?;
                     self.work.send(&mut *self.channel, at(from), len)?;
                 }
             }
@@ -105,9 +105,9 @@ impl<'a> Session<'a> {
             }
             Step::Mark => {
                 work.finish();
-                self.say(&Reply::Reached)?;
+                self.send_reply(&Reply::Reached)?;
             }
-            _ => self.call(step)?,
+            _ => self.answer_step(step)?,
         }
         Ok(())
     }
@@ -135,7 +135,7 @@ impl<'a> Session<'a> {
 
     /// The steps that have an answer.
     #[inline(never)]
-    fn call(&mut self, step: Step<'_>) -> Result<()> {
+    fn answer_step(&mut self, step: Step<'_>) -> Result<()> {
         let mut image = match step {
             Step::Fit { len } | Step::Load { len, .. } => self.receive_image(len)?,
             _ => Vec::new(),
@@ -184,7 +184,7 @@ impl<'a> Session<'a> {
                     modules.unload(module);
                     Answer::Nothing
                 }
-                _ => unreachable!("`take` has dealt with the other steps"),
+                _ => unreachable!("`execute` has dealt with the other steps"),
             };
             Ok(())
         });

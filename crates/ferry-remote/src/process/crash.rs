@@ -52,7 +52,7 @@ impl Activity {
 }
 
 #[repr(C)]
-pub struct Recorder {
+pub struct CrashRecord {
     /// The first fatal signal, and the address that it came with.
     signal: AtomicU32,
     address: AtomicU64,
@@ -63,9 +63,9 @@ pub struct Recorder {
 }
 
 // SAFETY: it holds nothing but atomic integers.
-unsafe impl Shared for Recorder {}
+unsafe impl Shared for CrashRecord {}
 
-impl Recorder {
+impl CrashRecord {
     /// The record of a new thread.
     pub fn activity(&self) -> &Activity {
         &self.activities[(self.threads.fetch_add(1, Relaxed) as usize).min(self.activities.len() - 1)]
@@ -91,7 +91,7 @@ impl Recorder {
     }
 
     /// Why `server` is dead. There is no `status` if the program has collected it with a `wait` of its own.
-    pub fn obituary(&self, server: &str, status: Option<ExitStatus>) -> DeviceError {
+    pub fn cause_of_death(&self, server: &str, status: Option<ExitStatus>) -> DeviceError {
         let fault = Some(self.signal.load(Relaxed) as c_int).filter(|&signal| signal != 0);
         let signal = fault.or(status.and_then(|status| status.signal()));
         let is_bad_access = matches!(fault, Some(libc::SIGSEGV | libc::SIGBUS));
@@ -105,14 +105,14 @@ impl Recorder {
         };
 
         let threads = self.activities.iter().take(self.threads.load(Relaxed) as usize);
-        let culprit = threads.clone().find(|thread| thread.faulted.load(Relaxed) != 0);
-        let mut kernels: Vec<_> = match culprit {
+        let faulted = threads.clone().find(|thread| thread.faulted.load(Relaxed) != 0);
+        let mut kernels: Vec<_> = match faulted {
             Some(thread) => thread.kernel().into_iter().collect(),
             None => threads.filter_map(Activity::kernel).collect(),
         };
         kernels.sort();
         kernels.dedup();
-        let place = match (&kernels[..], culprit) {
+        let place = match (&kernels[..], faulted) {
             ([], Some(_)) => " outside any kernel".into(),
             ([], None) => String::new(),
             _ => format!(" in kernel {}", kernels.join(" or ")),
