@@ -49,19 +49,16 @@ fn cargo(action: &str, folder: &Path, package: &str) -> Result<Command> {
 fn mpi_part(folder: &Path) -> Result<Option<PathBuf>> {
     println!("cargo::rerun-if-env-changed=FERRY_MPI");
     println!("cargo::rerun-if-env-changed=MPICC");
-    let build = || {
-        run(cargo("rustc", folder, "ferry-mpi")?.args(["--features", "link", "--crate-type", "cdylib"]))?;
-        Ok(Some(folder.join("runtime/libferry_mpi.so")))
-    };
+    println!("cargo::rerun-if-env-changed=LOADEDMODULES");
+    let build = || build_mpi_part(folder).map(Some);
     match env::var("FERRY_MPI").unwrap_or_default().trim().to_lowercase().as_str() {
         "on" | "1" => return build(),
         "off" | "0" => return Ok(None),
         "" => {}
         other => return Err(format!("FERRY_MPI is {other:?}; it should be on or off").into()),
     }
-    let mut probe = Command::new(env::var_os("MPICC").unwrap_or_else(|| "mpicc".into()));
     let has_headers =
-        probe.args(["-E", "-include", "mpi.h", "-xc", "/dev/null"]).output().is_ok_and(|it| it.status.success());
+        mpicc().args(["-E", "-include", "mpi.h", "-xc", "/dev/null"]).output().is_ok_and(|it| it.status.success());
     match has_headers.then(build) {
         Some(Ok(part)) => return Ok(part),
         Some(Err(_)) => {
@@ -73,8 +70,28 @@ fn mpi_part(folder: &Path) -> Result<Option<PathBuf>> {
     for sign in ["/usr/bin", "/var/lib/dpkg/status"].into_iter().filter(|path| Path::new(path).exists()) {
         println!("cargo::rerun-if-changed={sign}");
     }
-    println!("cargo::rerun-if-env-changed=LOADEDMODULES");
     Ok(None)
+}
+
+fn mpicc() -> Command {
+    Command::new(env::var_os("MPICC").unwrap_or_else(|| "mpicc".into()))
+}
+
+fn build_mpi_part(folder: &Path) -> Result<PathBuf> {
+    let flags = mpicc().arg("-show").output().map(|shown| shown.stdout).unwrap_or_default();
+    // The bindings do not notice by themselves that the MPI is another than the last time.
+    let record = folder.join("mpicc-flags");
+    if fs::read(&record).is_ok_and(|earlier| earlier != flags) {
+        run(&mut cargo("clean", folder, "mpi-sys")?)?;
+    }
+    fs::write(record, &flags)?;
+    // Without a run path, the loader might take the system's MPI for one that is installed elsewhere.
+    let flags = String::from_utf8_lossy(&flags);
+    let libdirs = flags.split_whitespace().filter_map(|flag| flag.strip_prefix("-L"));
+    let mut rustc = cargo("rustc", folder, "ferry-mpi")?;
+    rustc.args(["--features", "link", "--crate-type", "cdylib", "--"]);
+    run(rustc.args(libdirs.map(|libdir| format!("-Clink-arg=-Wl,-rpath,{libdir}"))))?;
+    Ok(folder.join("runtime/libferry_mpi.so"))
 }
 
 /// An rlib is an ordinary archive, and unlike a `staticlib` it brings none of Rust's own libraries.
