@@ -55,7 +55,13 @@ fn scenario(under: &[&str], name: &str) -> Command {
 
 fn mpirun(ranks: u32) -> Command {
     let mut command = limited("mpirun");
-    command.args(["--allow-run-as-root", "--oversubscribe", "-n", &ranks.to_string()]);
+    // Variables, since other MPIs would refuse Open MPI's options.
+    command.args(["-n", &ranks.to_string()]).envs([
+        ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+        ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+        ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+        ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+    ]);
     command
 }
 
@@ -256,6 +262,14 @@ mod mpi {
         job.arg(ferry()).arg("mpi").arg(&*SCENARIOS).arg("between_devices");
         job.args([":", "-n", "2"]).arg(ferry()).args(["mpi", "/no/such/program"]);
         Outcome::of(job.env("OMPI_MCA_btl", "self,tcp")).expect(0, &[]);
+    }
+
+    #[test]
+    fn a_job_of_several_hosts_declares_its_threads() {
+        const SERIALIZED: &str = "2\n";
+        let mut job = limited(ferry());
+        job.args(MPI).args(["env", "OMPI_COMM_WORLD_LOCAL_SIZE=1"]).arg(&*SCENARIOS).arg("thread_level");
+        assert_eq!(Outcome::of(&mut job).expect(0, &[]).out, SERIALIZED);
     }
 
     #[test]

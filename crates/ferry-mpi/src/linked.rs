@@ -20,11 +20,17 @@ fn raw(request: &mut Request) -> *mut MPI_Request {
     std::ptr::from_mut(request).cast()
 }
 
-unsafe extern "C" fn start() -> c_int {
-    // Threads take turns, which is `Serialized`. All that Open MPI 4 does for that level is to lock against calls that
-    // overlap, and those locks show in the time of a launch.
+/// Threads take turns, which is `Serialized`. For that level Open MPI 4 locks against calls that overlap, which adds
+/// about 60 ns to a message. That matters only within one host, so only there is it told `Single`, which the standard
+/// does not allow with several threads.
+fn thread_level() -> Threading {
     let is_open_mpi_4 = mpi::environment::library_version().is_ok_and(|name| name.starts_with("Open MPI v4."));
-    let wanted = if is_open_mpi_4 { Threading::Single } else { Threading::Serialized };
+    let [ranks, local_ranks] = ["OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"].map(std::env::var_os);
+    if is_open_mpi_4 && ranks.is_some() && ranks == local_ranks { Threading::Single } else { Threading::Serialized }
+}
+
+unsafe extern "C" fn start() -> c_int {
+    let wanted = thread_level();
     let Some((universe, threading)) = mpi::initialize_with_threading(wanted) else { return 0 };
     let size = universe.world().size();
     // Dropping it would finalise MPI.

@@ -253,6 +253,12 @@ static void huge(void) {
   assert(process_of(0) && right == 18);
 }
 
+static void thread_level(void) {
+  int level = -1, (*query)(int *) = dlsym(RTLD_DEFAULT, "MPI_Query_thread");
+  assert(process_of(0) && query && !query(&level));
+  printf("%d\n", level);
+}
+
 static void default_device(void) {
   int device = -1;
 #pragma omp target map(from : device)
@@ -267,6 +273,6 @@ int main(int argc, char **argv) {
   SCENARIO(fault_heap) SCENARIO(fault_stack) SCENARIO(fault_in_team) SCENARIO(fault_overflow) SCENARIO(fault_exit)
   SCENARIO(fault_copy) SCENARIO(waiting_sleeps) SCENARIO(side_by_side) SCENARIO(crowd) SCENARIO(exit_while_busy)
   SCENARIO(forked) SCENARIO(interrupted) SCENARIO(between_devices) SCENARIO(one_request) SCENARIO(huge)
-  SCENARIO(default_device) SCENARIO(pipe_closed)
+  SCENARIO(default_device) SCENARIO(pipe_closed) SCENARIO(thread_level)
   return 99;
 }
