@@ -12,6 +12,10 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const WORKSPACE: &str = "../..";
 
 fn main() -> Result<()> {
+    let target = env::var("TARGET")?;
+    if target != "x86_64-unknown-linux-gnu" {
+        return Err(format!("ferry needs x86-64 Linux with glibc, and cannot be built for {target}").into());
+    }
     watch_sources()?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     // The outer build holds the lock of its own folder. This one is beside it, and serves every profile.

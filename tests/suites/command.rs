@@ -80,6 +80,46 @@ fn run_says_why_a_program_cannot_start() {
     assert!(status == 126 && text.contains("Permission denied"), "{status} {text}");
     let (status, text) = refusal(&mut command(&["run", "--cpu-devices", "257", "true"]));
     assert!(status == 2 && text.contains("256"), "{status} {text}");
+    let (status, text) = refusal(&mut command(&["run", "--info", "kernel", "true"]));
+    assert!(status == 2 && text.contains("'kernel'"), "{status} {text}");
+    let orphan = build_plain("orphan", "int main(void) {}", &["-Wl,--dynamic-linker=/no/such/loader"]);
+    let (status, text) = refusal(command(&["run"]).arg(orphan));
+    assert!(status == 126 && text.contains("loader that it names is missing"), "{status} {text}");
+}
+
+#[test]
+fn run_finds_a_program_without_path() {
+    assert_eq!(output(command(&["run", "--info", "-1", "echo", "found"]).env_remove("PATH")).unwrap(), "found\n");
+}
+
+#[test]
+fn run_starts_a_program_once_even_with_a_loader_that_is_not_glibcs() {
+    // It appends one byte to the file `starts`, and exits.
+    let text = r#"static long call(long number, long a, long b, long c) {
+                    __asm__ volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c) : "rcx", "r11", "memory");
+                    return number;
+                  }
+                  void _start(void) { call(1, call(2, (long)"starts", 02101, 0644), (long)"x", 1), call(60, 0, 0, 0); }"#;
+    let loader = build_plain("other-loader", text, &["-static-pie", "-nostdlib"]);
+    let flag = format!("-Wl,--dynamic-linker={}", loader.display());
+    let (program, folder) = (build_plain("other-libc", "int main(void) {}", &[&flag]), tempfile::tempdir().unwrap());
+    output(command(&["run"]).arg(program).current_dir(&folder)).unwrap();
+    assert_eq!(std::fs::read_to_string(folder.path().join("starts")).unwrap(), "x");
+}
+
+#[test]
+fn the_variable_for_a_device_per_rank_is_read_like_any_switch() {
+    for (value, expected) in [(" On ", "3\n"), (" off ", "\n"), ("", "\n")] {
+        let mut shell = command(&["run", "--device", "cpu", "sh", "-c", "echo $OMP_DEFAULT_DEVICE"]);
+        shell.env("FERRY_DEVICE_PER_RANK", value).env("OMPI_COMM_WORLD_LOCAL_RANK", "7");
+        assert_eq!(output(&mut shell).unwrap(), expected, "{value:?}");
+    }
+}
+
+#[test]
+fn output_that_cannot_be_written_is_an_error() {
+    let (status, text) = refusal(command(&["flags"]).stdout(std::fs::File::create("/dev/full").unwrap()));
+    assert!(status == 1 && text.contains("No space left"), "{status} {text}");
 }
 
 #[test]
@@ -124,7 +164,8 @@ fn libdir_is_all_that_a_program_needs() {
 
 #[test]
 fn libdir_avoids_a_folder_that_others_can_write() {
-    let (cache, temporary) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let closed = || tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap();
+    let (cache, temporary) = (closed(), closed());
     let unpack = || output(command(&["libdir"]).env("XDG_CACHE_HOME", cache.path()).env("TMPDIR", temporary.path()));
     assert!(Path::new(&unpack().unwrap()).starts_with(&cache));
     std::fs::set_permissions(cache.path().join("ferry"), PermissionsExt::from_mode(0o777)).unwrap();

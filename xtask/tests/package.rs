@@ -1,7 +1,7 @@
 //! Installs ferry in each way, away from the checkout, and uses it as someone who is not root and cannot write at home.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -126,7 +126,7 @@ fn nothing_is_unpacked_where_another_user_could_replace_it() -> Result<()> {
     let mut caches = vec![open.clone(), behind_open.clone(), machine.path("link")];
     if machine.is_root() {
         caches.push(machine.folder("theirs", 0o1777)?);
-        std::os::unix::fs::chown(machine.path("theirs"), Some(NOBODY - 1), None)?;
+        chown(machine.path("theirs"), Some(NOBODY - 1), None)?;
     }
     for cache in caches {
         let libdir = machine.libdir(machine.as_user("ferry").env("XDG_CACHE_HOME", &cache))?;
@@ -144,7 +144,41 @@ fn nothing_is_unpacked_where_another_user_could_replace_it() -> Result<()> {
 
     let flags = machine.as_user("ferry").arg("flags").output()?;
     assert!(!String::from_utf8(flags.stdout)?.contains("rpath"), "a program would trust a temporary folder for good");
-    assert!(String::from_utf8(flags.stderr)?.contains("ferry run"));
+    let warning = String::from_utf8(flags.stderr)?;
+    assert!(warning.contains("ferry run") && warning.contains(".cache/ferry: Permission denied"), "{warning}");
+    Ok(())
+}
+
+#[test]
+fn a_cache_may_be_open_to_a_group_only_if_that_is_the_users_own() -> Result<()> {
+    let machine = Machine::new()?;
+    let cache = machine.folder("cache", 0o775)?;
+    let is_used = || {
+        Ok::<_, anyhow::Error>(
+            machine
+                .libdir(Command::new(ferry()).env("XDG_CACHE_HOME", &cache).env("TMPDIR", machine.path("tmp")))?
+                .starts_with(&cache),
+        )
+    };
+    let name = |which| output(Command::new("id").arg(which));
+    assert_eq!(is_used()?, name("-un")? == name("-gn")?);
+    if machine.is_root() {
+        chown(&cache, None, Some(NOBODY))?;
+        assert!(!is_used()?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_tree_that_someone_else_has_put_beside_the_command_is_not_used() -> Result<()> {
+    let machine = Machine::new()?;
+    let prefix = machine.add_tarball("prefix")?;
+    let libdir = || machine.libdir(&mut machine.as_user("prefix/bin/ferry"));
+    assert_eq!(libdir()?, prefix.join("lib/ferry"));
+    if machine.is_root() {
+        chown(prefix.join("lib"), Some(NOBODY - 1), None)?;
+        assert!(libdir()?.starts_with(machine.path("tmp")));
+    }
     Ok(())
 }
 

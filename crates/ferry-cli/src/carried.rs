@@ -14,12 +14,19 @@ static FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/carried.rs"
 /// Differs whenever their contents do.
 pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("FERRY_LIBRARY_HASH"));
 
+pub const PLAIN: u32 = 0o644;
+pub const EXECUTABLE: u32 = 0o755;
+
 /// What to do about a file that is already there.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Existing {
     /// It belongs to this build, so it stays unless it has been cut short.
     Keep,
     Replace,
+}
+
+pub fn has(name: &str) -> bool {
+    FILES.iter().any(|&(carried, _)| carried == name)
 }
 
 /// Fills `folder` with the runtime under all its names, and with the other files.
@@ -50,7 +57,8 @@ pub fn write_runtime(folder: &Path, soname: &str, existing: Existing) -> Result<
 }
 
 fn write_carried(path: &Path, len: usize, existing: Existing, bytes: impl FnOnce() -> Result<Vec<u8>>) -> Result<()> {
-    let mode = if path.to_string_lossy().contains(".so") { 0o755 } else { 0o644 };
+    let mode =
+        if path.file_name().is_some_and(|name| name.to_string_lossy().contains(".so")) { EXECUTABLE } else { PLAIN };
     match fs::metadata(path) {
         Ok(found) if existing == Existing::Keep && found.len() == len as u64 => Ok(()),
         Ok(_) => replace(path, &bytes()?, mode),

@@ -1,5 +1,6 @@
-//! `ferry devices`.
+//! `ferry devices`: the devices that there are, and which of them can run a program.
 
+use std::cmp::Reverse;
 use std::fmt::Write;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,9 +9,8 @@ use anyhow::{Context, Result};
 use ferry_abi::Image;
 use ferry_device::{Device, DeviceError};
 use ferry_setup::Settings;
-use object::{Object, ObjectSection};
 
-use crate::program;
+use crate::{images, program};
 
 const KERNEL_PREFIX: &str = "__omp_offloading_";
 
@@ -24,8 +24,7 @@ pub fn describe(program: Option<&Path>) -> Result<String> {
         Some(name) => {
             let path = if name.is_file() { name.to_owned() } else { program::locate(name)? };
             let bytes = std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            let file = object::File::parse(&*bytes).with_context(|| format!("{} is not a program", path.display()))?;
-            let images = images(&file, &bytes);
+            let images = images::in_file(&bytes).with_context(|| format!("{} is not a program", path.display()))?;
             if images.is_empty() {
                 let help = "build it with -fopenmp-targets or --offload-arch, or look at the library that offloads";
                 return Ok(format!("{} has no device images; {help}\n", path.display()));
@@ -42,7 +41,7 @@ pub fn describe(program: Option<&Path>) -> Result<String> {
 /// How many devices `program` has of the kind that is numbered first. One with no images of its own may load any.
 pub fn count_first_kind(settings: &Settings, program: &Path) -> Result<usize> {
     let bytes = std::fs::read(program).with_context(|| format!("cannot read {}", program.display()))?;
-    let images = object::File::parse(&*bytes).map_or_else(|_| Vec::new(), |file| images(&file, &bytes));
+    let images = images::in_file(&bytes).unwrap_or_default();
     let accepts = |test: &dyn Fn(&Image<'_>) -> bool| images.is_empty() || images.iter().any(test);
     let backends = settings.backends().into_iter().filter(|backend| accepts(&|image| backend.claims(image)));
     let mut counts = backends.map(|backend| {
@@ -72,9 +71,9 @@ fn compare(text: &mut String, devices: &[&Arc<dyn Device>], images: &[Image<'_>]
     let mut number = 0;
     for device in devices {
         let (info, fits) = (device.info(), images.iter().map(|image| device.fit(image)).enumerate());
-        match fits.clone().filter_map(|(index, fit)| Some((fit.ok()?, std::cmp::Reverse(index)))).max() {
-            Some((_, best)) => {
-                writeln!(text, "device {number}: {} ({}) runs image {}", info.uid, info.name, best.0)?;
+        match fits.clone().filter_map(|(index, fit)| Some((fit.ok()?, Reverse(index)))).max() {
+            Some((_, Reverse(best))) => {
+                writeln!(text, "device {number}: {} ({}) runs image {best}", info.uid, info.name)?;
                 number += 1;
             }
             None => {
@@ -88,30 +87,6 @@ fn compare(text: &mut String, devices: &[&Arc<dyn Device>], images: &[Image<'_>]
 
 fn explain(error: &DeviceError) -> String {
     error.help().map_or_else(|| error.to_string(), |help| format!("{error}; {help}"))
-}
-
-/// Clang 15 and later leave each image in a container. Older ones put the bare file among the constants.
-fn images<'a>(file: &object::File<'a>, bytes: &'a [u8]) -> Vec<Image<'a>> {
-    let section = |name| file.section_by_name(name).and_then(|section| section.data().ok());
-    if let Some(containers) = section(".llvm.offloading") {
-        return Image::find_all(containers);
-    }
-    let constants = section(".rodata").unwrap_or(bytes);
-    let wrapped = Image::find_all(constants);
-    if !wrapped.is_empty() {
-        return wrapped;
-    }
-    let starts = (1..constants.len()).filter(|&start| constants[start..].starts_with(b"\x7fELF"));
-    starts.filter_map(|start| Image::parse(elf_at(&constants[start..])?).ok()).collect()
-}
-
-/// A linked ELF file ends with its section or program headers.
-fn elf_at(bytes: &[u8]) -> Option<&[u8]> {
-    use object::LittleEndian as Le;
-    let header = object::read::elf::ElfFile64::<Le>::parse(bytes).ok()?.elf_header();
-    let end = |offset: u64, count: u16, size: u16| offset as usize + usize::from(count) * usize::from(size);
-    let sections = end(header.e_shoff.get(Le), header.e_shnum.get(Le), header.e_shentsize.get(Le));
-    bytes.get(..sections.max(end(header.e_phoff.get(Le), header.e_phnum.get(Le), header.e_phentsize.get(Le))))
 }
 
 fn kernels(image: &Image<'_>) -> Vec<String> {

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::StatVfsMountFlags;
 
 use crate::carried::{self, BUILD, Existing};
+use crate::private;
 
 /// Where an installed runtime lies, below the prefix.
 pub const INSTALLED: &str = "lib/ferry";
@@ -16,16 +17,13 @@ pub const INSTALLED: &str = "lib/ferry";
 pub const STAMP: &str = "build";
 const PRELOAD: &str = "preload";
 
-const OTHERS_WRITE: u32 = 0o022;
-const STICKY: u32 = 0o1000;
-
 /// The folder that holds the runtime under all its names, and the other files that the command carries.
 pub fn unpack() -> Result<PathBuf> {
     installed().map_or_else(|| fill_own_folder(|folder| carried::write_all(folder, Existing::Keep)), Ok)
 }
 
 /// A copy of the runtime that calls itself `soname`. Once it is preloaded, the loader does not search for that name.
-pub fn impersonating(soname: &str) -> Result<PathBuf> {
+pub fn runtime_named(soname: &str) -> Result<PathBuf> {
     let folder = fill_own_folder(|folder| carried::write_runtime(&folder.join(PRELOAD), soname, Existing::Keep))?;
     Ok(folder.join(PRELOAD).join(soname))
 }
@@ -41,56 +39,59 @@ pub fn is_temporary(libdir: &Path) -> bool {
     libdir.ends_with(Path::new(&temporary_name()).join(BUILD))
 }
 
-fn temporary_name() -> String {
-    format!("ferry-{}", user())
+/// Why the user's cache, which would last, is passed over.
+pub fn cache_problem() -> Option<anyhow::Error> {
+    let cache = cache().context("neither XDG_CACHE_HOME nor HOME is set");
+    cache.and_then(|cache| fill(&cache, |_| Ok(())).with_context(|| cache.display().to_string())).err()
 }
 
 fn installed() -> Option<PathBuf> {
-    let folder = std::env::current_exe().ok()?.parent()?.parent()?.join(INSTALLED);
+    let command = std::env::current_exe().ok()?;
+    let folder = command.parent()?.parent()?.join(INSTALLED);
     let is_this_build = fs::read_to_string(folder.join(STAMP)).ok()?.trim() == BUILD;
-    (is_this_build && suits_the_loader(&folder).is_ok()).then_some(folder)
+    // Beside a lone command in `/tmp/mine`, anyone could make `/tmp/lib`.
+    let installer = command.metadata().ok()?.uid();
+    let is_genuine =
+        |path: &Path| path.symlink_metadata().is_ok_and(|it| it.uid() == installer || private::is_trusted(it.uid()));
+    let belongs = is_genuine(&folder) && is_genuine(folder.parent()?);
+    (is_this_build && belongs && suits_the_loader(&folder).is_ok()).then_some(folder)
 }
 
-fn fill_own_folder(fill: impl Fn(&Path) -> Result<()>) -> Result<PathBuf> {
-    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let private = temporary_name();
-    let temporary = [variable("TMPDIR"), Some("/tmp".into()), Some("/var/tmp".into())].into_iter().flatten();
+fn folder_in(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+fn cache() -> Option<PathBuf> {
+    folder_in("XDG_CACHE_HOME").or_else(|| Some(folder_in("HOME")?.join(".cache"))).map(|cache| cache.join("ferry"))
+}
+
+fn temporary_name() -> String {
+    format!("ferry-{}", private::user())
+}
+
+/// The last two are for machines that mount the others `noexec`.
+fn temporary_places() -> impl Iterator<Item = PathBuf> {
+    let fixed = |path: &str| Some(PathBuf::from(path));
+    let places =
+        [folder_in("TMPDIR"), fixed("/tmp"), fixed("/var/tmp"), folder_in("XDG_RUNTIME_DIR"), fixed("/dev/shm")];
+    places.into_iter().flatten().map(|place| place.join(temporary_name()))
+}
+
+fn fill_own_folder(write: impl Fn(&Path) -> Result<()>) -> Result<PathBuf> {
     let mut failures = String::new();
-    for parent in cache.map(|cache| cache.join("ferry")).into_iter().chain(temporary.map(|it| it.join(&private))) {
-        match own_folder(&parent.join(BUILD)).and_then(|folder| fill(&folder).map(|()| folder)) {
+    for place in cache().into_iter().chain(temporary_places()) {
+        match fill(&place, &write) {
             Ok(folder) => return Ok(folder),
-            Err(error) => failures += &format!("\n  {}: {error:#}", parent.display()),
+            Err(error) => failures += &format!("\n  {}: {error:#}", place.display()),
         }
     }
     bail!("there is nowhere to unpack ferry's library; set XDG_CACHE_HOME to a folder of your own{failures}")
 }
 
-/// Makes `folder` if need be, and returns its path without links, which others might redirect.
-fn own_folder(folder: &Path) -> Result<PathBuf> {
-    if !folder.exists() {
-        // Nothing is made in a place that would be refused, such as a user's home under `sudo`.
-        out_of_reach(&folder.ancestors().find_map(|it| it.canonicalize().ok()).context("it has no root")?)?;
-        carried::make_folder(folder)?;
-    }
-    let folder = folder.canonicalize()?;
-    out_of_reach(&folder)?;
-    let found = folder.metadata()?;
-    ensure!(found.uid() == user() && found.mode() & OTHERS_WRITE == 0, "{} is not yours alone", folder.display());
+fn fill(place: &Path, write: impl Fn(&Path) -> Result<()>) -> Result<PathBuf> {
+    let folder = private::folder(&place.join(BUILD))?;
     suits_the_loader(&folder)?;
-    Ok(folder)
-}
-
-/// Whoever can write to any folder on the way can swap what is below it, unless the folder is sticky like `/tmp`.
-fn out_of_reach(path: &Path) -> Result<()> {
-    // In a container without privileges, root's files belong to some other number.
-    let trusted = [user(), 0, fs::metadata("/")?.uid()];
-    for folder in path.ancestors() {
-        let found = folder.symlink_metadata()?;
-        let is_closed = found.mode() & OTHERS_WRITE == 0 || found.mode() & STICKY != 0;
-        ensure!(is_closed && trusted.contains(&found.uid()), "another user could change {}", folder.display());
-    }
-    Ok(())
+    write(&folder).map(|()| folder)
 }
 
 fn suits_the_loader(folder: &Path) -> Result<()> {
@@ -98,8 +99,4 @@ fn suits_the_loader(folder: &Path) -> Result<()> {
     ensure!(!folder.to_string_lossy().contains(is_special), "search lists and linker flags cannot hold this path");
     ensure!(!rustix::fs::statvfs(folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC), "it is mounted noexec");
     Ok(())
-}
-
-fn user() -> u32 {
-    rustix::process::geteuid().as_raw()
 }

@@ -6,20 +6,23 @@ mod carried;
 mod check;
 mod devices;
 mod flags;
+mod images;
 mod install;
-mod launcher;
 mod libdir;
 mod lower;
 mod mpi;
+mod private;
 mod profile;
 mod program;
 mod run;
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
+use ferry_setup::launcher;
 
 /// Runs OpenMP offload programs on ferry, a drop-in replacement for LLVM's libomptarget.
 #[derive(Parser)]
@@ -32,7 +35,9 @@ struct Arguments {
 const EXAMPLE: &str = "\
 Example:
   clang-22 -O2 -g -fopenmp -fopenmp-targets=x86_64-pc-linux-gnu solver.c -o solver
-  ferry run ./solver";
+  ferry run ./solver
+
+`ferry help COMMAND` says more about each command.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -102,16 +107,20 @@ fn main() -> ExitCode {
         Command::Lower(arguments) => arguments.run(),
     };
     ferry_remote::close_all();
-    match text {
+    text.and_then(|text| print(&text)).map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS)
+}
+
+fn print(text: &str) -> Result<()> {
+    let mut out = std::io::stdout();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         // A reader that has gone, such as `head`, is no failure.
-        Ok(text) => _ = std::io::stdout().write_all(text.as_bytes()),
-        Err(error) => return fail(&error, 1),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
     }
-    ExitCode::SUCCESS
 }
 
 fn fail(error: &anyhow::Error, status: u8) -> ExitCode {
-    eprintln!("ferry: error: {error:#}");
+    _ = writeln!(std::io::stderr(), "ferry: error: {error:#}");
     ExitCode::from(status)
 }
 

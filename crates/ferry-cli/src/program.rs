@@ -10,6 +10,9 @@ use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSymbol, ReadCache};
 
 const REGISTER: &str = "__tgt_register_lib";
+const GLIBC_LOADER: &str = "ld-linux-x86-64.so.2";
+/// Where the C library looks when `PATH` is not set.
+const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
 /// Finds a program as a shell would.
 pub fn locate(name: &Path) -> Result<PathBuf> {
@@ -18,7 +21,7 @@ pub fn locate(name: &Path) -> Result<PathBuf> {
     }
     let is_executable =
         |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
-    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
     std::env::split_paths(&folders).map(|folder| folder.join(name)).find(is_executable).with_context(|| {
         let hint = if name.is_file() { format!("; did you mean ./{}?", name.display()) } else { String::new() };
         format!("cannot find {} in PATH{hint}", name.display())
@@ -35,7 +38,7 @@ pub fn uses_mpi(program: &Path) -> bool {
 
 /// How a program gets its offload runtime.
 pub struct Linkage {
-    /// The dynamic loader that the program names.
+    /// The dynamic loader that the program names, if it is glibc's. Asked for a listing, another would run the program.
     pub loader: Option<PathBuf>,
     /// Whether an offload runtime is linked into the file itself.
     pub has_own_runtime: bool,
@@ -53,13 +56,20 @@ impl Linkage {
         let imports = || elf.dynamic_symbols().any(|it| it.name() == Ok(REGISTER) && it.is_undefined());
         let defines = || elf.symbols().next().is_none() || elf.symbols().any(|it| it.name() == Ok(REGISTER));
         let loader = loader.map(|path| PathBuf::from(String::from_utf8_lossy(path).into_owned()));
+        let loader = loader.filter(|path| path.file_name().is_some_and(|name| name == GLIBC_LOADER));
         Some(Self { loader, has_own_runtime: has_entries && !imports() && defines() })
     }
 }
 
-/// The offload runtimes that `loader` would load for `program`, as soname and path. The path is `None` if it finds
-/// none. `command` supplies the environment.
-pub fn runtimes(loader: &Path, program: &Path, command: &Command) -> Vec<(String, Option<PathBuf>)> {
+/// An offload runtime that a program or one of its libraries is linked with.
+pub struct NeededRuntime {
+    pub soname: String,
+    /// `None` if the loader does not find it.
+    pub path: Option<PathBuf>,
+}
+
+/// Asks `loader` what it would load for `program`. `command` supplies the environment.
+pub fn runtimes(loader: &Path, program: &Path, command: &Command) -> Vec<NeededRuntime> {
     let variables = command.get_envs().filter_map(|(name, value)| Some((name, value?)));
     // The loader resolves `$ORIGIN` from the path that it is given, and the kernel from the real one.
     let program = program.canonicalize().unwrap_or_else(|_| program.to_owned());
@@ -71,7 +81,7 @@ pub fn runtimes(loader: &Path, program: &Path, command: &Command) -> Vec<(String
         let line = line.trim().rsplit_once(" (0x").map_or(line.trim(), |(entry, _)| entry);
         let (name, path) = line.split_once(" => ").unwrap_or((line, line));
         let soname = Path::new(name).file_name()?.to_str().filter(|name| name.starts_with("libomptarget.so"))?;
-        Some((soname.to_owned(), (path != "not found").then(|| path.into())))
+        Some(NeededRuntime { soname: soname.to_owned(), path: (path != "not found").then(|| path.into()) })
     };
     listing.lines().filter_map(entry).collect()
 }

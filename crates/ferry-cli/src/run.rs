@@ -1,17 +1,20 @@
 //! `ferry run`: makes sure that the program will load ferry, and becomes the program.
 
 use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use ferry_abi::SONAMES;
 use ferry_device::DeviceNum;
+use ferry_inspect::Info;
 use ferry_setup::Settings;
+use rustix::fs::Mode;
 
-use crate::program::{self, Linkage};
+use crate::program::{self, Linkage, NeededRuntime};
 use crate::{devices, fail, launcher, libdir};
 
 /// The statuses that `env` and shells use.
@@ -27,15 +30,19 @@ pub struct Arguments {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=DeviceNum::LIMIT as i64))]
     cpu_devices: Option<u32>,
     /// Under mpirun or srun, give each rank of a host a default device of its own [variable: FERRY_DEVICE_PER_RANK]
-    #[arg(long, env = "FERRY_DEVICE_PER_RANK", hide_env = true, value_parser = clap::builder::FalseyValueParser::new())]
+    #[arg(long)]
     device_per_rank: bool,
     /// Log what the runtime does: all, arguments, lookups, table, mappings, kernels, transfers, absent
     /// [variable: LIBOMPTARGET_INFO]
-    #[arg(long, value_name = "WORDS")]
+    #[arg(long, value_name = "WORDS", value_parser = info_words, allow_negative_numbers = true)]
     info: Option<String>,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+fn info_words(text: &str) -> Result<String, &'static str> {
+    Info::parse(&text.to_lowercase()).map(|_| text.into()).ok_or("it should be a bit mask, or words that --help lists")
 }
 
 impl Arguments {
@@ -50,44 +57,50 @@ impl Arguments {
             Err(error) => return fail(&error, NOT_FOUND),
         };
         let error = match self.prepare(&program) {
-            Ok(mut command) => {
-                anyhow!(command.envs(variables).exec()).context(format!("cannot run {}", program.display()))
-            }
+            Ok(mut command) => exec(command.envs(variables)).context(format!("cannot run {}", program.display())),
             Err(error) => error,
         };
         fail(&error, CANNOT_RUN)
     }
 
     fn prepare(self, program: &Path) -> Result<Command> {
-        let default_device = if self.device_per_rank {
-            device_of_rank(program, self.device.as_deref(), self.cpu_devices)?
-        } else {
-            None
-        };
         let options = [
             ("FERRY_DEVICE", self.device),
             ("FERRY_CPU_DEVICES", self.cpu_devices.map(|count| count.to_string())),
             ("LIBOMPTARGET_INFO", self.info),
-            ("OMP_DEFAULT_DEVICE", default_device.map(|number| number.to_string())),
         ];
-        on_ferry(program, &self.command, options.into_iter().filter_map(|(name, value)| Some((name, value?))))
+        let mut variables = Vec::from_iter(options.into_iter().filter_map(|(name, value)| Some((name, value?))));
+        // The program will warn of a setting that cannot be read.
+        let (settings, _) = Settings::read(|name| {
+            let option = variables.iter().find(|(known, _)| *known == name);
+            option.map(|(_, value)| value.into()).or_else(|| std::env::var_os(name))
+        });
+        if (self.device_per_rank || settings.device_per_rank)
+            && let Some(device) = device_of_rank(program, &settings)?
+        {
+            variables.push(("OMP_DEFAULT_DEVICE", device.to_string()));
+        }
+        on_ferry(program, &self.command, variables)
+    }
+}
+
+/// Returns only on failure. The program is known to exist.
+fn exec(command: &mut Command) -> anyhow::Error {
+    match command.exec() {
+        error if error.kind() == ErrorKind::NotFound => anyhow!("the interpreter or loader that it names is missing"),
+        error => error.into(),
     }
 }
 
 /// The ranks of a host take turns through the devices of the program's first kind.
-fn device_of_rank(program: &Path, kind: Option<&str>, cpu_devices: Option<u32>) -> Result<Option<usize>> {
+fn device_of_rank(program: &Path, settings: &Settings) -> Result<Option<usize>> {
     let Some(rank) = launcher::local_rank() else {
         eprintln!(
             "ferry: warning: --device-per-rank has no effect outside an MPI job; the order is `mpirun ferry run`"
         );
         return Ok(None);
     };
-    let (settings, _) = Settings::read(|name| match name {
-        "FERRY_DEVICE" if kind.is_some() => kind.map(str::to_owned),
-        "FERRY_CPU_DEVICES" if cpu_devices.is_some() => cpu_devices.map(|count| count.to_string()),
-        _ => std::env::var(name).ok(),
-    });
-    Ok((rank as usize).checked_rem(devices::count_first_kind(&settings, program)?))
+    Ok((rank as usize).checked_rem(devices::count_first_kind(settings, program)?))
 }
 
 /// A command that runs `program` on ferry. `words` start with the name that it was called by.
@@ -108,43 +121,47 @@ pub fn on_ferry(
             program.display()
         );
         if let Some(loader) = linkage.loader {
-            insist(&mut command, &loader, program, &libdir)?;
+            override_search_path(&mut command, &loader, program, &libdir)?;
         }
     }
     Ok(command)
 }
 
 /// A `DT_RPATH` beats `LD_LIBRARY_PATH`, but a library that is already loaded under the name beats both.
-fn insist(command: &mut Command, loader: &Path, program: &Path, libdir: &Path) -> Result<()> {
+fn override_search_path(command: &mut Command, loader: &Path, program: &Path, libdir: &Path) -> Result<()> {
     let name = program.display();
-    let is_foreign =
-        |(_, path): &(String, Option<PathBuf>)| !path.as_ref().is_some_and(|path| libdir::is_runtime(path, libdir));
+    let is_foreign = |it: &NeededRuntime| !it.path.as_ref().is_some_and(|path| libdir::is_runtime(path, libdir));
     let runtimes = program::runtimes(loader, program, command);
-    let file = program.metadata()?;
-    let changes_user = file.mode() & 0o4000 != 0 && file.uid() != rustix::process::getuid().as_raw();
-    let changes_group = file.mode() & 0o2000 != 0 && file.gid() != rustix::process::getgid().as_raw();
-    if (changes_user || changes_group) && !runtimes.is_empty() {
+    if !runtimes.is_empty() && changes_identity(program)? {
         bail!("{name} is set-user-ID or set-group-ID, so the loader ignores ferry; link it with $(ferry flags)");
     }
-    let mut preloads = vec![inherited("LD_PRELOAD")];
-    for (soname, _) in runtimes.into_iter().filter(is_foreign) {
+    let mut preloads = Vec::new();
+    for NeededRuntime { soname, .. } in runtimes.into_iter().filter(is_foreign) {
         ensure!(
             SONAMES.contains(&soname.as_str()),
             "{name} needs {soname}, whose interface this ferry does not know; use a newer ferry, or clang 22 or older"
         );
-        preloads.push(libdir::impersonating(&soname)?.into());
+        preloads.push(libdir::runtime_named(&soname)?.into());
     }
-    if preloads.len() > 1 {
-        command.env("LD_PRELOAD", joined(preloads));
-        if let Some((soname, path)) = program::runtimes(loader, program, command).into_iter().find(is_foreign) {
-            let path = path.unwrap_or_else(|| soname.into());
-            bail!(
-                "{name} or LD_PRELOAD names {} by its path; remove that, or link with $(ferry flags)",
-                path.display()
-            );
-        }
+    if preloads.is_empty() {
+        return Ok(());
+    }
+    command.env("LD_PRELOAD", joined([inherited("LD_PRELOAD")].into_iter().chain(preloads)));
+    if let Some(NeededRuntime { soname, path }) =
+        program::runtimes(loader, program, command).into_iter().find(is_foreign)
+    {
+        let path = path.unwrap_or_else(|| soname.into());
+        bail!("{name} or LD_PRELOAD names {} by its path; remove that, or link with $(ferry flags)", path.display());
     }
     Ok(())
+}
+
+fn changes_identity(program: &Path) -> Result<bool> {
+    let file = program.metadata()?;
+    let mode = Mode::from_raw_mode(file.mode());
+    let changes_user = mode.contains(Mode::SUID) && file.uid() != rustix::process::getuid().as_raw();
+    let changes_group = mode.contains(Mode::SGID) && file.gid() != rustix::process::getgid().as_raw();
+    Ok(changes_user || changes_group)
 }
 
 fn inherited(name: &str) -> OsString {

@@ -9,16 +9,29 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
 fn read(name: &str, value: &str) -> (Settings, Vec<String>) {
-    Settings::read(|asked| (asked == name).then(|| value.to_owned()))
+    Settings::read(|asked| (asked == name).then(|| value.into()))
 }
 
+/// All that are read. The profiler must be on for some of its own.
 fn names() -> Vec<String> {
     let names = RefCell::new(BTreeSet::new());
     Settings::read(|name| {
         names.borrow_mut().insert(name.to_owned());
-        None
+        (name == "FERRY_PROFILE").then(|| "on".into())
     });
     names.into_inner().into_iter().collect()
+}
+
+#[test]
+fn the_manual_lists_every_variable() {
+    let is_setting = |name: &&String| {
+        let is_ours = ["FERRY_", "LIBOMPTARGET_", "OMP_", "KMP_"].iter().any(|prefix| name.starts_with(prefix));
+        is_ours && *name != ferry_check_probe::SOCKET_VARIABLE
+    };
+    let manual = include_str!("../../../docs/settings.md");
+    for name in names().iter().filter(is_setting) {
+        assert!(manual.contains(&format!("`{name}`")), "docs/settings.md lacks {name}");
+    }
 }
 
 proptest! {

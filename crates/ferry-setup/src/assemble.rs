@@ -1,0 +1,69 @@
+//! Chooses the back ends and observers that the settings ask for. A new kind of device is added here.
+
+use std::sync::Arc;
+
+use ferry_core::{Audience, Observer, Options, Runtime};
+use ferry_cpu::CpuBackend;
+use ferry_cuda::CudaBackend;
+use ferry_device::pool::PoolLimits;
+use ferry_device::{Backend, DeviceError};
+use ferry_inspect::Log;
+use ferry_remote::{Cluster, IsolatedBackend, IsolatedOptions, RankBackend};
+
+use crate::{DeviceKind, Settings};
+
+impl Settings {
+    /// In the order in which their devices are numbered. No driver is loaded yet, but a job of `ferry mpi` is joined.
+    pub fn backends(&self) -> Vec<Box<dyn Backend>> {
+        let local = self.local_backends().into_iter();
+        if let Some(cluster) = Cluster::join(abort_on_lost_device) {
+            // A rank's device is isolated anyway.
+            let only = self.device.map(|kind| if kind == DeviceKind::Isolated { DeviceKind::Cpu } else { kind });
+            let remote =
+                |(kind, twin): (DeviceKind, _)| Box::new(RankBackend::new(cluster.clone(), kind.name(), twin)) as _;
+            return local.filter(|(kind, _)| only.is_none_or(|only| only == *kind)).map(remote).collect();
+        }
+        if self.device == Some(DeviceKind::Isolated) {
+            return vec![Box::new(IsolatedBackend::new(Box::new(CpuBackend::new(self.cpu)), self.isolated()))];
+        }
+        local.filter(|(kind, _)| self.device.is_none_or(|only| only == *kind)).map(|(_, it)| it).collect()
+    }
+
+    pub(crate) fn local_backends(&self) -> Vec<(DeviceKind, Box<dyn Backend>)> {
+        vec![
+            (DeviceKind::Cuda, Box::new(CudaBackend::new(self.cuda))),
+            (DeviceKind::Cpu, Box::new(CpuBackend::new(self.cpu))),
+        ]
+    }
+
+    fn isolated(&self) -> IsolatedOptions {
+        IsolatedOptions { service: "cpu", listener: None, lost: abort_on_lost_device }
+    }
+
+    /// It has no other devices than checked ones, and no pool that would hide an allocation's ends.
+    fn checked_runtime(&self, mut observers: Vec<Arc<dyn Observer>>) -> Runtime {
+        let started = ferry_check_probe::start(Box::new(CpuBackend::new(self.cpu)), self.cpu.devices, self.isolated());
+        let (backend, probe) = started.inspect_err(abort_on_lost_device).expect("a failure has ended the program");
+        observers.push(probe);
+        let options = Options { pool: PoolLimits { largest: Some(0), idle: Some(0) }, ..self.core };
+        Runtime::new(vec![backend], options, Arc::new(Audience::new(observers)))
+    }
+
+    /// The log is told of each event before the other `observers`.
+    pub fn runtime(&self, mut observers: Vec<Arc<dyn Observer>>) -> (Runtime, Arc<Log>) {
+        let log = Arc::new(Log::default());
+        log.set_info(self.info);
+        observers.insert(0, Arc::clone(&log) as _);
+        if self.check {
+            return (self.checked_runtime(observers), log);
+        }
+        (Runtime::new(self.backends(), self.core, Arc::new(Audience::new(observers))), log)
+    }
+}
+
+/// The data on a device that has gone cannot be had back, so the program ends as it would in a construct.
+fn abort_on_lost_device(error: &DeviceError) {
+    ferry_remote::report(error);
+    ferry_remote::announce_exit();
+    std::process::abort()
+}
