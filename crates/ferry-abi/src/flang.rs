@@ -30,6 +30,15 @@ impl Position {
     }
 }
 
+impl Item {
+    /// Flang maps an optional argument that is absent with its full size, at address zero. The data of an allocatable
+    /// or a pointer is told apart by its descriptor.
+    #[cold]
+    pub fn is_absent_argument(&self) -> bool {
+        self.base.is_null() && self.slot.is_null() && self.name.is_fortran()
+    }
+}
+
 /// The name to show for `data`. For an allocatable or a pointer in a clause, Flang sends three items
 /// in a row and names only the first: the descriptor, its first word, and the data.
 #[inline]

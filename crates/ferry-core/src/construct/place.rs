@@ -52,8 +52,13 @@ impl Plan {
         let range = item.range();
         range.begin.prefetch();
         let found = table.overlapping(range).next();
-        if item.is_null() && would_copy(item, request.kind, found.is_some()) && !rules.unified {
-            return Err(Fault::NullSection(request.subject(item)).into());
+        if item.is_null() && !rules.unified {
+            if item.is_absent_argument() {
+                return Ok(Self::NOWHERE);
+            }
+            if would_copy(item, request.kind, found.is_some()) {
+                return Err(Fault::NullSection(request.subject(item)).into());
+            }
         }
         match found {
             Some((mapped, id)) => {
