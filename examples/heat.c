@@ -25,14 +25,20 @@ static double hottest(const double *plate) {
   return most;
 }
 
+static int fail(const char *why) {
+  fprintf(stderr, "%s\n", why);
+  return 1;
+}
+
 int main(void) {
   int on_host = 1;
 #pragma omp target map(from : on_host)
   on_host = omp_is_initial_device();
-  if (on_host) return fputs("the regions ran on the host, not on a device\n", stderr), 1;
+  if (on_host) return fail("the regions ran on the host, not on a device");
 
   const double angle = M_PI / (SIDE - 1), fading = 1 - 8 * RATE * pow(sin(angle / 2), 2);
   double *a = calloc(CELLS, sizeof *a), *b = calloc(CELLS, sizeof *b), error = 0;
+  if (!a || !b) return fail("there is not enough memory");
   for (int y = 1; y < SIDE - 1; y++)
     for (int x = 1; x < SIDE - 1; x++) a[y * SIDE + x] = 100 * sin(angle * x) * sin(angle * y);
 
@@ -51,5 +57,5 @@ int main(void) {
          omp_get_wtime() - start);
   free(a);
   free(b);
-  return error < 1e-6 ? 0 : (fputs("the result is wrong\n", stderr), 1);
+  return error < 1e-6 ? 0 : fail("the result is wrong");
 }

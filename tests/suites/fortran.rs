@@ -1,7 +1,7 @@
 //! Fortran programs that Flang builds, and C programs that make Classic Flang's calls.
 //!
-//! Beside the settings of any [`Case`], `! with:` names files that are compiled apart, without ferry's flags, and `! prints:` lists the lines of
-//! standard output.
+//! Beside the settings of any [`Case`], `! with:` names files that are compiled apart, without ferry's flags, and
+//! `! prints:` lists the lines of standard output.
 
 use std::path::Path;
 use std::process::Command;
@@ -64,12 +64,17 @@ fn the_bitcode_is_what_its_source_assembles_to() -> Result<()> {
 
 fn main() -> Result<()> {
     type Run = fn(&Case, &Path) -> Result<()>;
-    let subjects: [(_, _, Run); _] = [("fortran", "f90", fortran), ("classic_flang", "c", classic_flang)];
+    let subjects: [(_, _, Run); _] = [
+        ("tests/programs/fortran", "f90", fortran),
+        ("examples", "f90", fortran),
+        ("tests/programs/classic_flang", "c", classic_flang),
+    ];
     let mut trials = vec![Trial::test("the_bitcode_is_what_its_source_assembles_to", || {
         Ok(the_bitcode_is_what_its_source_assembles_to()?)
     })];
-    for (subject, extension, run) in subjects {
-        for case in Case::all_in(&root().join("tests/programs").join(subject), &[extension])? {
+    for (folder, extension, run) in subjects {
+        let subject = folder.trim_start_matches("tests/programs/");
+        for case in Case::all_in(&root().join(folder), &[extension])? {
             trials.push(Trial::test(format!("{subject}::{}", case.name()), move || {
                 Ok(run(&case, tempfile::tempdir()?.path()).map_err(|error| format!("{error:#}"))?)
             }));
