@@ -52,7 +52,9 @@ fn build() -> Result<PathBuf> {
 fn add_documents(folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
     let entries = fs::read_dir(root())?.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());
-    let documents = entries.filter(|name| name == "docs" || name.ends_with(".md") || name.starts_with("LICENSE"));
+    let documents = entries.filter(|name| {
+        ["docs", "examples"].contains(&name.as_str()) || name.ends_with(".md") || name.starts_with("LICENSE")
+    });
     run(Command::new("cp").arg("-r").args(documents).arg(folder).current_dir(root()))
 }
 
@@ -65,33 +67,35 @@ fn make_deb(stage: &Path, deb: &Path) -> Result<()> {
     let share = stage.join("usr/share");
     // Debian's zsh looks for a package's completions only here.
     fs::rename(share.join("zsh/site-functions"), share.join("zsh/vendor-completions"))?;
-    run(Command::new("gzip").arg("-9nr").arg(share.join("man")))?;
-    let copyright =
-        "Copyright (c) The ferry authors\nUnder LICENSE-APACHE or LICENSE-MIT in this folder, as you choose.\n";
-    fs::write(share.join("doc/ferry/copyright"), copyright)?;
 
-    let word = |text: String, index| text.split_whitespace().nth(index).map(String::from).context("no answer");
-    let glibc = word(output(Command::new("getconf").arg("GNU_LIBC_VERSION"))?, 1)?;
-    let kibibytes = word(output(Command::new("du").args(["-sk", "--apparent-size"]).arg(stage))?, 0)?;
-    let control = format!(
-        "Package: ferry
-Version: {VERSION}
-Architecture: amd64
-Maintainer: The ferry authors
-Installed-Size: {kibibytes}
-Depends: libc6 (>= {glibc}), libgcc-s1
-Suggests: openmpi-bin
-Section: devel
-Priority: optional
-Description: OpenMP offload runtime, in place of LLVM's libomptarget
- Runs C, C++ and Fortran offload programs unchanged, and checks and profiles
- their data mappings. Its library lies in /usr/lib/ferry, so only programs
- that are started with `ferry run` or linked against it use it.
-"
-    );
-    fs::create_dir(stage.join("DEBIAN"))?;
-    fs::write(stage.join("DEBIAN/control"), control)?;
+    let fields = debian_fields(stage)?;
+    for (template, place) in [
+        ("changelog", "usr/share/doc/ferry/changelog"),
+        ("copyright", "usr/share/doc/ferry/copyright"),
+        ("lintian-overrides", "usr/share/lintian/overrides/ferry"),
+        ("control", "DEBIAN/control"),
+    ] {
+        let (text, place) = (fs::read_to_string(root().join("xtask/debian").join(template))?, stage.join(place));
+        fs::create_dir_all(place.parent().unwrap_or(stage))?;
+        fs::write(place, fields.iter().fold(text, |text, (field, value)| text.replace(field, value)))?;
+    }
+    run(Command::new("gzip").arg("-9nr").args(["man", "doc/ferry/changelog"]).current_dir(share))?;
     open_to_all(stage)?;
     output(Command::new("dpkg-deb").args(["--root-owner-group", "-Zgzip", "-z6", "--build"]).arg(stage).arg(deb))
         .map(drop)
+}
+
+/// The values for the templates in `xtask/debian`.
+fn debian_fields(stage: &Path) -> Result<[(&'static str, String); 5]> {
+    let word = |text: String, index| text.split_whitespace().nth(index).map(String::from).context("no answer");
+    // Debian's own tools read these two.
+    let name = std::env::var("DEBFULLNAME").unwrap_or_else(|_| "The ferry authors".into());
+    let address = std::env::var("DEBEMAIL").map_or_else(|_| String::new(), |address| format!(" <{address}>"));
+    Ok([
+        ("@VERSION@", VERSION.into()),
+        ("@MAINTAINER@", name + &address),
+        ("@DATE@", output(Command::new("date").arg("--rfc-email"))?.trim().into()),
+        ("@GLIBC@", word(output(Command::new("getconf").arg("GNU_LIBC_VERSION"))?, 1)?),
+        ("@KIBIBYTES@", word(output(Command::new("du").args(["-sk", "--apparent-size"]).arg(stage))?, 0)?),
+    ])
 }
