@@ -26,7 +26,7 @@ use anyhow::{Result, ensure};
 use crate::toolchain::Llvm;
 use crate::{LOOPBACK_MPI, clean_command, ferry, libdir, output};
 
-const TIME_LIMIT: &str = "120";
+const TIME_LIMIT_SECONDS: &str = "120";
 
 #[derive(Clone)]
 pub struct Case {
@@ -51,7 +51,9 @@ impl Case {
     pub fn setting(&self, key: &str) -> Vec<String> {
         let value = |line: &'_ str| {
             let comment = line.strip_prefix("// ").or_else(|| line.strip_prefix("! "))?;
-            shlex::split(comment.strip_prefix(key)?.strip_prefix(':')?)
+            let words = shlex::split(comment.strip_prefix(key)?.strip_prefix(':')?);
+            // Passing over the line would leave a test that expects nothing.
+            Some(words.unwrap_or_else(|| panic!("{}: a quote is not closed in: {line}", self.source.display())))
         };
         self.text.lines().filter_map(value).flatten().collect()
     }
@@ -112,13 +114,9 @@ impl Case {
         libdirs: &[&Path],
         variables: &[(&str, &str)],
     ) -> Result<()> {
-        let listing = output(clean_command(ferry(), libdirs).args(["run", "ldd"]).arg(&command[0]))?;
-        let mut runtimes = listing.lines().filter(|line| line.contains("libomptarget")).peekable();
-        let ours = runtimes.peek().is_some() && runtimes.all(|line| line.contains(&*libdir().to_string_lossy()));
-        ensure!(ours, "the program does not load ferry:\n{listing}");
-
+        ensure_loads_ferry(&command[0], libdirs)?;
         let mut run = clean_command("timeout", libdirs);
-        run.args(["--signal=KILL", TIME_LIMIT]).arg(ferry()).args(under).envs(LOOPBACK_MPI);
+        run.args(["--signal=KILL", TIME_LIMIT_SECONDS]).arg(ferry()).args(under).envs(LOOPBACK_MPI);
         run.args(command);
         run.env("OMP_TARGET_OFFLOAD", "mandatory").envs(variables.iter().copied());
         run.envs(self.setting("env").iter().filter_map(|pair| pair.split_once('=')));
@@ -137,4 +135,12 @@ impl Case {
         }
         Ok(())
     }
+}
+
+fn ensure_loads_ferry(program: &Path, libdirs: &[&Path]) -> Result<()> {
+    let listing = output(clean_command(ferry(), libdirs).args(["run", "ldd"]).arg(program))?;
+    let mut runtimes = listing.lines().filter(|line| line.contains("libomptarget")).peekable();
+    let ours = runtimes.peek().is_some() && runtimes.all(|line| line.contains(&*libdir().to_string_lossy()));
+    ensure!(ours, "the program does not load ferry:\n{listing}");
+    Ok(())
 }

@@ -2,12 +2,14 @@
 
 #![forbid(unsafe_code)]
 
+pub mod apt;
 pub mod bundle;
 pub mod case;
 pub mod nvidia;
 pub mod stand_in;
 pub mod toolchain;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
@@ -32,23 +34,30 @@ pub fn cargo() -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(root());
     // What cargo tells a test about its package would make the inner build think that its inputs have changed.
-    for (name, _) in
-        std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-    {
+    for name in variables_starting_with(&["CARGO_PKG_", "CARGO_MANIFEST_"]) {
         cargo.env_remove(name);
     }
     cargo
+}
+
+fn variables_starting_with(prefixes: &[&str]) -> impl Iterator<Item = OsString> {
+    let names = std::env::vars_os().map(|(name, _)| name);
+    names.filter(|name| prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)))
+}
+
+pub fn is_root() -> Result<bool> {
+    Ok(output(Command::new("id").arg("-u"))?.trim() == "0")
 }
 
 pub fn target_folder() -> PathBuf {
     root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
-/// The `ferry` command: `$FERRY`, or else a release build that is brought up to date first.
+/// The `ferry` command: `$FERRY`, from the workspace's root, or else a release build that is brought up to date first.
 pub fn ferry() -> &'static Path {
     static FERRY: OnceLock<PathBuf> = OnceLock::new();
     FERRY.get_or_init(|| {
-        std::env::var_os("FERRY").map(PathBuf::from).unwrap_or_else(|| {
+        std::env::var_os("FERRY").map(|path| root().join(path)).unwrap_or_else(|| {
             output(cargo().args(["build", "--release", "--package", "ferry-cli"])).expect("ferry builds");
             target_folder().join("release/ferry")
         })
@@ -64,10 +73,8 @@ pub fn libdir() -> &'static Path {
 /// A command that inherits no OpenMP setting, and finds its libraries in `libdirs`.
 pub fn clean_command(program: impl AsRef<Path>, libdirs: &[&Path]) -> Command {
     let mut command = Command::new(program.as_ref());
-    for (name, _) in std::env::vars_os() {
-        if ["OMP_", "KMP_", "LIBOMPTARGET_", "FERRY_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
-            command.env_remove(name);
-        }
+    for name in variables_starting_with(&["OMP_", "KMP_", "LIBOMPTARGET_", "FERRY_"]) {
+        command.env_remove(name);
     }
     command.env("LD_LIBRARY_PATH", std::env::join_paths(libdirs).expect("plain paths")).stdin(Stdio::null());
     command

@@ -99,7 +99,10 @@ impl Toolchain {
 /// Several suites and the bundle use the same programs, so each is kept under a digest of its inputs.
 fn built_once(compiler: &mut Command, source: &Path) -> Result<PathBuf> {
     let mut digest = DefaultHasher::new();
-    (format!("{compiler:?}"), fs::read(source)?, fs::read(root().join("tests/programs/gpu/gpu.h"))?).hash(&mut digest);
+    (format!("{compiler:?}"), fs::read(source)?).hash(&mut digest);
+    for header in ["check.h", "gpu/gpu.h"] {
+        fs::read(root().join("tests/programs").join(header))?.hash(&mut digest);
+    }
     let kept = target_folder().join("gpu-programs");
     let program = kept.join(format!("{:016x}", digest.finish()));
     if !program.exists() {

@@ -5,7 +5,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{output, run};
+pub use crate::apt::install;
+use crate::{apt, output, target_folder};
 
 pub const NEWEST: u32 = 22;
 /// The compilers that the program tests use, unless `$TEST_CLANG` lists others.
@@ -19,27 +20,12 @@ pub fn tested_versions() -> Vec<u32> {
 
 /// Where tools that cannot be installed side by side are unpacked.
 pub fn tools_folder() -> PathBuf {
-    let home = || Path::new(&std::env::var_os("HOME").unwrap_or_else(|| "/tmp".into())).join(".cache");
-    std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("ferry-tools")
-}
-
-/// Installs those of Debian's `packages` that are missing, through `sudo` if need be.
-pub fn install(packages: &[&str]) -> Result<()> {
-    let status = |package: &str| output(Command::new("dpkg-query").args(["-W", "-f=${db:Status-Status}", package]));
-    let missing: Vec<_> =
-        packages.iter().filter(|package| !status(package).is_ok_and(|it| it == "installed")).collect();
-    if missing.is_empty() {
-        return Ok(());
-    }
-    eprintln!("installing {missing:?}");
-    let is_root = output(Command::new("id").arg("-u"))?.trim() == "0";
-    let apt = || {
-        let mut apt = Command::new(if is_root { "env" } else { "sudo" });
-        apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
-        apt
-    };
-    run(apt().arg("update"))?;
-    output(apt().args(["install", "-y", "--no-install-recommends"]).args(missing)).map(drop)
+    let home = || Some(Path::new(&std::env::var_os("HOME")?).join(".cache"));
+    std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(home)
+        .unwrap_or_else(target_folder)
+        .join("ferry-tools")
 }
 
 #[derive(Debug, Clone)]
@@ -55,23 +41,23 @@ impl Llvm {
         Self { version, libdir: root.join(format!("usr/lib/llvm-{version}/lib")) }
     }
 
-    /// Debian's libomp packages conflict with each other, so the older ones are only unpacked.
+    /// What must be installed. Debian's libomp packages conflict with each other, so only the newest are among them.
+    pub fn packages(version: u32) -> Vec<String> {
+        let mut packages = vec![format!("clang-{version}"), format!("clang-tools-{version}")];
+        if version == NEWEST {
+            packages.extend([format!("libomp-{version}-dev"), format!("liboffload-{version}-dev")]);
+        }
+        packages
+    }
+
+    /// An older release's runtimes are only unpacked.
     pub fn install(version: u32) -> Result<Self> {
         let llvm = Self::new(version);
-        let [clang, tools, headers, offload, runtime] =
-            ["clang-N", "clang-tools-N", "libomp-N-dev", "liboffload-N-dev", "libomp5-N"]
-                .map(|it| it.replace('N', &version.to_string()));
-        if version == NEWEST {
-            return install(&[&clang, &tools, &headers, &offload]).map(|()| llvm);
-        }
-        install(&[&clang, &tools])?;
-        if !llvm.libdir.exists() {
+        install(&Self::packages(version))?;
+        if version != NEWEST && !llvm.libdir.exists() {
             std::fs::create_dir_all(tools_folder())?;
-            let (packages, unpacked) = (tempfile::tempdir()?, tempfile::tempdir_in(tools_folder())?);
-            output(Command::new("apt-get").args(["download", &headers, &runtime]).current_dir(&packages))?;
-            for package in std::fs::read_dir(&packages)? {
-                output(Command::new("dpkg").arg("-x").arg(package?.path()).arg(unpacked.path()))?;
-            }
+            let unpacked = tempfile::tempdir_in(tools_folder())?;
+            apt::unpack(&[format!("libomp-{version}-dev"), format!("libomp5-{version}")], unpacked.path())?;
             std::fs::rename(unpacked.keep(), tools_folder().join(format!("llvm-{version}")))?;
         }
         Ok(llvm)

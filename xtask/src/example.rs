@@ -1,3 +1,5 @@
+//! `cargo xtask example`: the heat solver, from nothing to its result.
+
 use std::path::Path;
 use std::process::Command;
 
@@ -15,7 +17,7 @@ pub fn run() -> Result<()> {
 pub fn run_on(ferry: &Path) -> Result<()> {
     let (llvm, source, program) = (Llvm::new(NEWEST), root().join("examples/heat.c"), target_folder().join("heat"));
     let mut build = llvm.compiler(&source);
-    build.arg(&source).arg(format!("-L{}", llvm.libdir.display())).args(["-lm", "-o"]).arg(&program);
+    build.arg(&source).args(["-lm", "-o"]).arg(&program);
     for command in [&mut build, Command::new(ferry).arg("run").arg(&program)] {
         let words: Vec<_> = [command.get_program()].into_iter().chain(command.get_args()).collect();
         let line = words.join(" ".as_ref()).to_string_lossy().replace(&format!("{}/", root().display()), "");

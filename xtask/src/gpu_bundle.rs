@@ -1,3 +1,5 @@
+//! `cargo xtask gpu-bundle`: builds the GPU tests, and packs them with what they need.
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use ferry_tests::toolchain::{Llvm, NEWEST, install};
-use ferry_tests::{clean_command, ferry, output, root};
+use ferry_tests::{clean_command, ferry, is_root, output, root};
 
 pub fn run() -> Result<()> {
     install(&["chromium", "fonts-dejavu-core"])?;
@@ -41,6 +41,6 @@ fn browse(page: &Path, options: &[&str]) -> Result<String> {
     chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
     chromium.args(["--disable-background-networking", "--disable-component-update"]);
     // Chromium refuses to start its sandbox as root.
-    chromium.args((output(Command::new("id").arg("-u"))?.trim() == "0").then_some("--no-sandbox"));
+    chromium.args(is_root()?.then_some("--no-sandbox"));
     output(chromium.arg(format!("--user-data-dir={}", home.path().display())).args(options).arg(page))
 }

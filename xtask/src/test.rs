@@ -1,17 +1,24 @@
+//! `cargo xtask test`: all that CI does.
+
 use std::process::Command;
 
-use anyhow::Result;
-use ferry_tests::toolchain::{Llvm, install, tested_versions};
-use ferry_tests::{cargo, root, target_folder};
+use anyhow::{Context, Result};
+use ferry_tests::apt::Missing;
+use ferry_tests::nvidia::Toolchain;
+use ferry_tests::toolchain::{Llvm, tested_versions};
+use ferry_tests::{cargo, output, root, target_folder};
+
+const PACKAGES: [&str; 7] = ["shellcheck", "flang-22", "llvm-22", "libopenmpi-dev", "cmake", "make", "pkgconf"];
 
 pub fn run() -> Result<()> {
-    let library = target_folder().join("library");
+    add_linters()?;
+    // Before the builds start to print, or a prompt for a password would scroll away.
+    let missing = Missing::among(&packages())?;
     std::thread::scope(|scope| {
-        let installing = scope.spawn(install_tools);
-        // These need none of the tools. The command's build will find the libraries here.
-        let carried =
-            ["build", "--locked", "--package=libomptarget", "--package=ferry-check-agent", "--profile=runtime"];
-        ferry_tests::run(cargo().args(carried).arg("--target-dir").arg(&library))?;
+        let installing = scope.spawn(|| install_tools(missing));
+        // These need none of the tools.
+        let carried = ["build", "--locked", "--package=libomptarget", "--package=ferry-check-agent"];
+        ferry_tests::run(cargo().args(carried).args(as_the_command_builds()))?;
         ferry_tests::run(cargo().args(["test", "--package=ferry-core", "--features=shuttle", "--test=constructs"]))?;
         installing.join().expect("installing does not panic")
     })?;
@@ -23,19 +30,43 @@ pub fn run() -> Result<()> {
     ferry_tests::run(cargo().args(["test", "--workspace", "--no-fail-fast"]).env("FERRY", ferry))
 }
 
-fn install_tools() -> Result<()> {
-    install(&["shellcheck", "flang-22", "llvm-22", "libopenmpi-dev", "cmake", "make", "pkgconf"])?;
+/// The profile and the folder in which `ferry-cli/build.rs` builds the libraries, so that the work is done once.
+fn as_the_command_builds() -> [std::ffi::OsString; 3] {
+    ["--profile=runtime".into(), "--target-dir".into(), target_folder().join("library").into()]
+}
+
+/// rustup's minimal profile, as in container images, lacks them.
+fn add_linters() -> Result<()> {
+    for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
+        if output(cargo().args([subcommand, "--version"])).is_err() {
+            let added = ferry_tests::run(Command::new("rustup").args(["component", "add", component]));
+            added.with_context(|| format!("`cargo {subcommand}` is missing; install {component}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn packages() -> Vec<String> {
+    let versions = tested_versions().into_iter().chain(Toolchain::ALL.map(|toolchain| toolchain.clang));
+    let mut packages = Vec::from_iter(versions.flat_map(Llvm::packages).chain(PACKAGES.map(String::from)));
+    packages.sort();
+    packages.dedup();
+    packages
+}
+
+fn install_tools(missing: Missing) -> Result<()> {
+    missing.install()?;
     for version in tested_versions() {
         Llvm::install(version)?;
     }
-    ferry_tests::nvidia::install_tools().map(drop)
+    ferry_tests::nvidia::install_tools()
 }
 
 fn lint() -> Result<()> {
+    let deny = ["--", "-D", "warnings"];
     ferry_tests::run(cargo().args(["fmt", "--all", "--check"]))?;
-    ferry_tests::run(cargo().args(["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]))?;
-    // In the folder where the command's build has its dependencies, so that those are built once.
-    let mpi_part = ["clippy", "--package=ferry-mpi", "--features=link", "--profile=runtime", "--target-dir"];
-    ferry_tests::run(cargo().args(mpi_part).arg(target_folder().join("library")).args(["--", "-D", "warnings"]))?;
+    ferry_tests::run(cargo().args(["clippy", "--workspace", "--all-targets"]).args(deny))?;
+    let mpi_part = ["clippy", "--package=ferry-mpi", "--features=link"];
+    ferry_tests::run(cargo().args(mpi_part).args(as_the_command_builds()).args(deny))?;
     ferry_tests::run(Command::new("shellcheck").args([".ci/run", "examples/lowering/run"]).current_dir(root()))
 }

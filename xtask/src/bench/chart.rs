@@ -1,3 +1,5 @@
+//! The README's chart, as SVG.
+
 use ferry_tests::toolchain::NEWEST;
 
 const LEFT: f64 = 140.0;

@@ -1,7 +1,7 @@
 //! What `ferry check` adds to a program's time and memory.
 
 use std::ffi::OsString;
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -36,28 +36,34 @@ impl Arguments {
 
 /// Looking at a process's memory slows it down, so that has runs of its own.
 fn compare(name: &str, command: &[OsString], llvm: &Llvm) -> Result<()> {
+    let start = |subcommand| {
+        let mut ferry = clean_command(ferry(), &[&llvm.libdir]);
+        ferry.arg(subcommand).args(command).env("OMP_TARGET_OFFLOAD", "mandatory");
+        ferry.stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+    };
     // XSBench ends with 1 for any size but its default, so the status need only be that of the first run.
     let first_status = std::cell::OnceCell::new();
-    let measure = |subcommand, samples_memory| -> Result<f64> {
-        let mut ferry = clean_command(ferry(), &[&llvm.libdir]);
-        ferry.arg(subcommand).args(command).env("OMP_TARGET_OFFLOAD", "mandatory").stdout(Stdio::null());
-        let (start, mut peak) = (Instant::now(), 0);
-        let mut child = ferry.stderr(Stdio::null()).spawn()?;
-        while samples_memory && child.try_wait()?.is_none() {
+    let finish = |subcommand, mut child: Child| {
+        let status = child.wait()?;
+        let is_usual = status.code().is_some() && status == *first_status.get_or_init(|| status);
+        ensure!(is_usual, "`ferry {subcommand}` of {command:?} ended with {status}");
+        Ok(())
+    };
+    let seconds = |subcommand| -> Result<f64> {
+        let began = Instant::now();
+        finish(subcommand, start(subcommand)?).map(|()| began.elapsed().as_secs_f64())
+    };
+    let mebibytes = |subcommand| -> Result<f64> {
+        let (mut child, mut peak) = (start(subcommand)?, 0);
+        while child.try_wait()?.is_none() {
             peak = peak.max(kibibytes(&child.id().to_string()));
             std::thread::sleep(SAMPLING);
         }
-        let status = child.wait()?;
-        ensure!(
-            status.code().is_some() && status == *first_status.get_or_init(|| status),
-            "{ferry:?} ended with {status}"
-        );
-        Ok(if samples_memory { peak as f64 / 1024.0 } else { start.elapsed().as_secs_f64() })
+        finish(subcommand, child).map(|()| peak as f64 / 1024.0)
     };
-    let both = |samples_memory| Ok([measure("run", samples_memory)?, measure("check", samples_memory)?]);
-    let rounds = (0..ROUNDS).map(|_| both(false)).collect::<Result<Vec<_>>>()?;
-    let seconds = [0, 1].map(|index| median(rounds.iter().map(|round| round[index])));
-    for ([plain, checked], unit) in [(seconds, "s"), (both(true)?, "MiB")] {
+    let rounds = (0..ROUNDS).map(|_| Ok([seconds("run")?, seconds("check")?])).collect::<Result<Vec<_>>>()?;
+    let times = [0, 1].map(|index| median(rounds.iter().map(|round| round[index])));
+    for ([plain, checked], unit) in [(times, "s"), ([mebibytes("run")?, mebibytes("check")?], "MiB")] {
         println!(
             "{name:<8} check {checked:7.2} {unit:<3}   run {plain:7.2} {unit:<3}   {:.2} times it",
             checked / plain

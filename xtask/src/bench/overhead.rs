@@ -1,3 +1,5 @@
+//! The runtime's own cost, on ferry and on several of LLVM's runtimes.
+
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};

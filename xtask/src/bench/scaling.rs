@@ -1,3 +1,5 @@
+//! How time and memory grow with the number of mappings and the size of a mapper.
+
 use anyhow::Result;
 use ferry_tests::output;
 use ferry_tests::toolchain::{Llvm, NEWEST};
