@@ -172,7 +172,6 @@ pub fn install_tools() -> Result<()> {
     for toolchain in Toolchain::ALL {
         Llvm::install(toolchain.clang)?;
     }
-    install(&["llvm-22"])?;
     if folder().exists() {
         return Ok(());
     }

@@ -44,6 +44,10 @@ impl Llvm {
     /// What must be installed. Debian's libomp packages conflict with each other, so only the newest are among them.
     pub fn packages(version: u32) -> Vec<String> {
         let mut packages = vec![format!("clang-{version}"), format!("clang-tools-{version}")];
+        // These drivers call llvm-objcopy or llvm-offload-binary, which their packages only recommend.
+        if version <= 14 || version == NEWEST {
+            packages.push(format!("llvm-{version}"));
+        }
         if version == NEWEST {
             packages.extend([format!("libomp-{version}-dev"), format!("liboffload-{version}-dev")]);
         }
