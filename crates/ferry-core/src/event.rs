@@ -21,6 +21,17 @@ pub enum ConstructKind {
     Update,
 }
 
+impl std::fmt::Display for ConstructKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Target => "target",
+            Self::Enter => "enter data",
+            Self::Exit => "exit data",
+            Self::Update => "update",
+        })
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Motion {
     ToDevice,

@@ -1,3 +1,5 @@
+//! The kinds of event that the log can show, and how a user names them.
+
 bitflags::bitflags! {
     /// What the log shows. The bits are those of LLVM's `LIBOMPTARGET_INFO`.
     #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -18,7 +20,7 @@ bitflags::bitflags! {
 }
 
 impl Info {
-    /// Reads numbers and lower-case words, separated by commas, bars or spaces.
+    /// Reads numbers and lower-case words, separated by commas, bars, plus signs or spaces.
     pub fn parse(text: &str) -> Option<Self> {
         text.split([',', '|', '+', ' ']).filter(|part| !part.is_empty()).try_fold(Self::empty(), |info, part| {
             let number = match part.strip_prefix("0x") {

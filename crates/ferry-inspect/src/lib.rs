@@ -1,4 +1,4 @@
-//! Observers of the core's events.
+//! The runtime's messages on standard error: warnings, and the log that `LIBOMPTARGET_INFO` asks for.
 
 #![forbid(unsafe_code)]
 

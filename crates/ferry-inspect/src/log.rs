@@ -13,6 +13,7 @@ use ferry_device::DeviceNum;
 
 use crate::{Info, print};
 
+/// The observer that prints warnings, and the events that its [`Info`] asks for.
 #[derive(Default)]
 pub struct Log {
     info: AtomicU32,
@@ -77,12 +78,7 @@ fn name(item: &Item) -> String {
 }
 
 fn construct_text(kind: ConstructKind, construct: &Construct<'_>) -> String {
-    let mut text = String::from(match kind {
-        ConstructKind::Target => "target",
-        ConstructKind::Enter => "enter data",
-        ConstructKind::Exit => "exit data",
-        ConstructKind::Update => "update",
-    });
+    let mut text = kind.to_string();
     for item in construct.items.iter() {
         let subject = Subject::of_item(item, kind, construct.location);
         let _ = match item.role {
