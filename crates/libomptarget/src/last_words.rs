@@ -3,7 +3,7 @@
 //! A signal handler may not allocate or take a lock. So it wakes a thread that was started for this, waits for it, and
 //! then lets the signal do what it would have done. Signals that the program handles or ignores are left alone.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 use std::sync::{Arc, OnceLock};
@@ -17,9 +17,9 @@ macro_rules! signals {
     ($($name:ident: $resumes:literal),*) => { [$((libc::$name, stringify!($name), $resumes)),*] };
 }
 
-fn signals() -> [(c_int, &'static str, bool); 14] {
+fn signals() -> [(c_int, &'static str, bool); 16] {
     signals! {
-        SIGABRT: false, SIGBUS: false, SIGFPE: false, SIGILL: false, SIGSEGV: false,
+        SIGABRT: false, SIGBUS: false, SIGFPE: false, SIGILL: false, SIGSEGV: false, SIGSYS: false, SIGTRAP: false,
         SIGALRM: true, SIGHUP: true, SIGINT: true, SIGPIPE: true, SIGQUIT: true, SIGTERM: true, SIGUSR1: true,
         SIGUSR2: true, SIGXCPU: true
     }
@@ -45,6 +45,7 @@ pub fn arm(profiler: &Arc<Profiler>) {
         return;
     }
     start_writer();
+    give_thread_a_signal_stack();
     for (signal, ..) in signals() {
         // SAFETY: all zeros is a valid action, and the handler stays valid because the library is never unloaded.
         unsafe {
@@ -58,19 +59,44 @@ pub fn arm(profiler: &Arc<Profiler>) {
     }
 }
 
+/// Lets the handler run after this thread, which is mostly the main one, has overflowed its stack.
+fn give_thread_a_signal_stack() {
+    const LEN: usize = 256 << 10;
+    // SAFETY: all zeros is a valid description of a stack, and the new stack is never freed.
+    unsafe {
+        let mut stack: libc::stack_t = std::mem::zeroed();
+        if libc::sigaltstack(std::ptr::null(), &mut stack) == 0 && stack.ss_flags & libc::SS_DISABLE != 0 {
+            let ss_sp = Box::leak(Box::<[u8]>::new_uninit_slice(LEN)).as_mut_ptr().cast();
+            libc::sigaltstack(&libc::stack_t { ss_sp, ss_flags: 0, ss_size: LEN }, std::ptr::null_mut());
+        }
+    }
+}
+
 /// A child of `fork` calls this again, since it has no thread but the one that forked.
 pub fn start_writer() {
-    let Some(profiler) = PROFILER.get() else { return };
+    extern "C" fn run(_: *mut c_void) -> *mut c_void {
+        // SAFETY: the name is a C string of less than 16 bytes.
+        unsafe { libc::pthread_setname_np(libc::pthread_self(), c"ferry-profile".as_ptr()) };
+        if let Some(profiler) = PROFILER.get() {
+            write_when_woken(profiler);
+        }
+        std::ptr::null_mut()
+    }
+    if PROFILER.get().is_none() {
+        return;
+    }
+    // A `std::thread` frees blocks of its parent's heap, and `malloc` hands it those again. Growing one would need that
+    // heap's lock, which a program that aborts inside `malloc` never releases.
     // SAFETY: the sets are filled before they are read. The thread inherits the mask, and so never gets a signal.
     let started = unsafe {
         let [mut all, mut before] = std::mem::zeroed();
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let started = std::thread::Builder::new().name("ferry-profile".into()).spawn(|| write_when_woken(profiler));
+        let status = libc::pthread_create(&mut 0, std::ptr::null(), run, std::ptr::null_mut());
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        started
+        status == 0
     };
-    if started.is_ok() {
+    if started {
         OWNER.store(std::process::id(), Relaxed);
     }
 }
