@@ -27,6 +27,7 @@ pub mod code {
     pub const SUBMIT_EMI: c_uint = 35;
 }
 
+/// `ompt_scope_endpoint_t`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(C)]
 pub enum Endpoint {
@@ -68,6 +69,13 @@ pub enum SetResult {
     Error = 0,
     Never = 1,
     Always = 5,
+}
+
+/// `ompt_record_t`.
+#[repr(C)]
+pub enum RecordType {
+    Ompt = 1,
+    Invalid = 3,
 }
 
 /// `ompt_start_tool_result_t`.

@@ -25,7 +25,7 @@ pub struct Device {
     name: OnceLock<CString>,
     pub processors: OnceLock<Option<u32>>,
     /// Held while the tool hears of the initialisation, so that no other thread's event comes first.
-    introducing: Mutex<()>,
+    initializing: Mutex<()>,
     initialized: AtomicBool,
     /// The loaded images, whose addresses serve as their identifiers.
     images: Mutex<BTreeSet<usize>>,
@@ -46,10 +46,10 @@ pub fn all() -> impl Iterator<Item = &'static Device> {
 
 impl Device {
     pub fn initialize(&'static self, tool: &Tool, environment: &Environment) {
-        thread_local!(static INTRODUCING: Cell<bool> = const { Cell::new(false) });
+        thread_local!(static INITIALIZING: Cell<bool> = const { Cell::new(false) });
         // The callback may use a device itself.
-        let nested = INTRODUCING.replace(true);
-        let _others_wait = (!nested).then(|| lock(&self.introducing));
+        let nested = INITIALIZING.replace(true);
+        let _others_wait = (!nested).then(|| lock(&self.initializing));
         if !self.initialized.swap(true, Relaxed)
             && let Some(callback) = tool.device_initialize()
         {
@@ -64,15 +64,24 @@ impl Device {
                 DOCUMENTATION.as_ptr(),
             );
         }
-        INTRODUCING.set(nested);
+        INITIALIZING.set(nested);
     }
 
     pub fn load(&self, tool: &Tool, image: &Image<'_>) {
         let address = image.bytes.as_ptr().addr();
         lock(&self.images).insert(address);
         if let Some(callback) = tool.device_load() {
-            let no_file = std::ptr::null();
-            callback(self.number, no_file, -1, NO_ADDRESS, image.bytes.len(), address, NO_ADDRESS, address as u64);
+            let (no_file, no_offset) = (std::ptr::null(), -1);
+            callback(
+                self.number,
+                no_file,
+                no_offset,
+                NO_ADDRESS,
+                image.bytes.len(),
+                address,
+                NO_ADDRESS,
+                address as u64,
+            );
         }
     }
 
@@ -84,10 +93,14 @@ impl Device {
         let was_last = images.is_empty();
         drop(images);
         self.flush_trace();
-        tool.device_unload().inspect(|callback| callback(self.number, address as u64));
+        if let Some(callback) = tool.device_unload() {
+            callback(self.number, address as u64);
+        }
         if was_last && self.initialized.swap(false, Relaxed) {
             self.stop_trace();
-            tool.device_finalize().inspect(|callback| callback(self.number));
+            if let Some(callback) = tool.device_finalize() {
+                callback(self.number);
+            }
         }
     }
 }

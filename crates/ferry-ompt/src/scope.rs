@@ -19,10 +19,14 @@ use crate::tool::Tool;
 use crate::{Ompt, lock};
 
 /// An address, and the number of the device that it is on.
-type Side = (usize, c_int);
+#[derive(Clone, Copy)]
+struct Side {
+    address: usize,
+    device: c_int,
+}
 
 /// What a deletion has for a destination.
-const NOWHERE: Side = (0, -1);
+const NOWHERE: Side = Side { address: 0, device: -1 };
 
 #[derive(Clone, Copy)]
 struct Operation {
@@ -42,7 +46,9 @@ struct Scope {
     /// `None` for a routine.
     kind: Option<TargetKind>,
     id: Id,
-    tasks: [*mut Data; 2],
+    /// The tool's data of the task that met the construct, and of the target task.
+    task: *mut Data,
+    target_task: *mut Data,
     /// Stands in for a task's data, where libomp has none to give.
     spare: Cell<Data>,
     target_data: Cell<Data>,
@@ -75,7 +81,8 @@ pub fn observe(ompt: &Ompt, tool: &'static Tool, device: &'static Device, event:
             caller: (ompt.caller)().0,
             kind: None,
             id: 0,
-            tasks: [std::ptr::null_mut(); 2],
+            task: std::ptr::null_mut(),
+            target_task: std::ptr::null_mut(),
             spare: Cell::new(0),
             target_data: Cell::new(0),
             operation_id: Cell::new(0),
@@ -105,10 +112,14 @@ impl Scope {
             Event::Removed(mapping) => self.instant(self.deletion(mapping.device)),
             Event::Starting(work) if self.kind.is_some() => self.start(work.job),
             Event::Finished(work, timing) if self.kind.is_some() => self.finish(work.job, timing),
-            Event::Call(routine) => self.of_routine(routine).into_iter().for_each(|operation| self.begin(operation)),
+            Event::Call(routine) => {
+                if let Some(operation) = self.of_routine(routine) {
+                    self.begin(operation);
+                }
+            }
             Event::Return(_, outcome) => {
                 if let (Outcome::Allocated(address), Some((operation, _))) = (outcome, self.open.get_mut()) {
-                    operation.to.0 = address.0 as usize;
+                    operation.to.address = address.0 as usize;
                     lock(&self.device.blocks).insert(address);
                 }
                 self.end(None);
@@ -125,7 +136,8 @@ impl Scope {
             ConstructKind::Update => [TargetKind::Update, TargetKind::UpdateNowait],
         };
         (self.kind, self.id) = (Some(forms[usize::from(construct.nowait)]), new_id());
-        self.tasks = self.tool.tasks().map(|data| if data.is_null() { self.spare.as_ptr() } else { data });
+        [self.task, self.target_task] =
+            self.tool.tasks().map(|data| if data.is_null() { self.spare.as_ptr() } else { data });
         let privates = construct.items.iter().filter(|item| item.role == Role::Private);
         self.privates.extend(privates.map(|item| (item.range(), Cell::default())));
         self.target(Endpoint::Begin);
@@ -138,7 +150,8 @@ impl Scope {
 
     fn target(&self, endpoint: Endpoint) {
         let Some(kind) = self.kind else { return };
-        let (device, caller, [task, target_task]) = (self.device.number, self.caller, self.tasks);
+        let Self { caller, task, target_task, .. } = *self;
+        let device = self.device.number;
         if let Some(callback) = self.tool.target_emi() {
             callback(kind, endpoint, device, task, target_task, self.target_data.as_ptr(), caller);
         } else if let Some(callback) = self.tool.target() {
@@ -212,9 +225,18 @@ impl Scope {
         let times = timing.map_or_else(|| [began, Instant::now()], |it| [it.ended - it.on_device(), it.ended]);
         let [began, ended] = times.map(|instant| self.tool.time(instant));
         self.data_op(Endpoint::End, operation);
-        let Operation { kind, from: (from, from_device), to: (to, to_device), bytes } = operation;
-        let (operation, caller) = (self.operation_id.get(), self.caller);
-        let data = DataRecord { operation, kind, from, from_device, to, to_device, bytes, ended, caller };
+        let Operation { kind, from, to, bytes } = operation;
+        let data = DataRecord {
+            operation: self.operation_id.get(),
+            kind,
+            from: from.address,
+            from_device: from.device,
+            to: to.address,
+            to_device: to.device,
+            bytes,
+            ended,
+            caller: self.caller,
+        };
         self.device.record(code::DATA_OP, began, self.target_id(), RecordBody { data });
     }
 
@@ -223,17 +245,42 @@ impl Scope {
         let once = if kind == DataKind::Alloc { Endpoint::End } else { Endpoint::Begin };
         if let Some(callback) = self.tool.data_op_emi() {
             let (target, id) = (self.target_data.as_ptr(), self.operation_id.as_ptr());
-            let address = if kind == DataKind::Alloc && endpoint == Endpoint::Begin { 0 } else { to.0 };
-            callback(endpoint, self.tasks[1], target, id, kind, from.0, from.1, address, to.1, bytes, self.caller);
+            let address = if kind == DataKind::Alloc && endpoint == Endpoint::Begin { 0 } else { to.address };
+            callback(
+                endpoint,
+                self.target_task,
+                target,
+                id,
+                kind,
+                from.address,
+                from.device,
+                address,
+                to.device,
+                bytes,
+                self.caller,
+            );
         } else if let Some(callback) = self.tool.data_op().filter(|_| endpoint == once) {
-            callback(self.target_id(), self.operation_id.get(), kind, from.0, from.1, to.0, to.1, bytes, self.caller);
+            callback(
+                self.target_id(),
+                self.operation_id.get(),
+                kind,
+                from.address,
+                from.device,
+                to.address,
+                to.device,
+                bytes,
+                self.caller,
+            );
         }
     }
 
+    /// `None` for freeing a block that this device did not allocate.
     fn of_routine(&self, routine: Routine<'_>) -> Option<Operation> {
         let end = |endpoint| match endpoint {
             ferry_core::Endpoint::Host(address) => self.on_host(address),
-            ferry_core::Endpoint::Device(environment, address) => (address.0 as usize, environment.number().0 as c_int),
+            ferry_core::Endpoint::Device(environment, address) => {
+                Side { address: address.0 as usize, device: environment.number().0 as c_int }
+            }
         };
         let from_host =
             |kind, from, to, bytes| Operation { kind, from: self.on_host(from), to: self.on_device(to), bytes };
@@ -262,7 +309,12 @@ impl Scope {
     }
 
     fn copy(&self, to: Side, from: Side, bytes: usize) -> Operation {
-        Operation { kind: if from.1 == self.host { DataKind::ToDevice } else { DataKind::FromDevice }, from, to, bytes }
+        Operation {
+            kind: if from.device == self.host { DataKind::ToDevice } else { DataKind::FromDevice },
+            from,
+            to,
+            bytes,
+        }
     }
 
     fn side(&self, place: Place) -> Side {
@@ -273,10 +325,10 @@ impl Scope {
     }
 
     fn on_host(&self, address: HostAddr) -> Side {
-        (address.0, self.host)
+        Side { address: address.0, device: self.host }
     }
 
     fn on_device(&self, address: DeviceAddr) -> Side {
-        (address.0 as usize, self.device.number)
+        Side { address: address.0 as usize, device: self.device.number }
     }
 }

@@ -1,9 +1,8 @@
 // Prints one line for each OMPT event, in the form that $FORM names. It runs on LLVM's runtime too, to be compared.
 // Addresses are printed as names, and the program checks what a line cannot show.
 // clang: 19
+#include "tool.h"
 #include <assert.h>
-#include <omp-tools.h>
-#include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -84,21 +83,15 @@ static void on_load(int device, const char *file, int64_t offset, void *vma, siz
 static void on_unload(int device, uint64_t module) { printf("device %d unload\n", device); }
 static void on_finalize(int device) { printf("device %d finalize\n", device); }
 
-static int start(ompt_function_lookup_t lookup, int host, ompt_data_t *data) {
-  ompt_set_callback_t set = (ompt_set_callback_t)lookup("ompt_set_callback");
-#define SET(event, function) set(ompt_callback_##event, (ompt_callback_t)function)
+static void on_tool_end(void) { puts("tool finalize"); }
+static void start_tool(int host) {
   SET(device_initialize, on_initialize), SET(device_load, on_load);
   SET(device_unload, on_unload), SET(device_finalize, on_finalize);
   if (getenv("FORM") && !strcmp(getenv("FORM"), "plain"))
     SET(target, on_target), SET(target_data_op, on_data), SET(target_submit, on_submit);
   else
     SET(target_emi, on_target_emi), SET(target_data_op_emi, on_data_emi), SET(target_submit_emi, on_submit_emi);
-  return 1;
-}
-static void stop(ompt_data_t *data) { puts("tool finalize"); }
-ompt_start_tool_result_t *ompt_start_tool(unsigned version, const char *runtime) {
-  static ompt_start_tool_result_t tool = {start, stop};
-  return &tool;
+  at_tool_end = on_tool_end;
 }
 
 int main(void) {

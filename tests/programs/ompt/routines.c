@@ -1,8 +1,7 @@
 // Each device memory routine is one data operation with the caller's return address, even when a task runs it later.
 // clang: 22
+#include "tool.h"
 #include <assert.h>
-#include <omp-tools.h>
-#include <omp.h>
 #include <stddef.h>
 
 struct operation { int kind, from_device, to_device; void *from, *to; size_t bytes; const char *code; };
@@ -15,15 +14,7 @@ static void on_data(ompt_id_t target, ompt_id_t id, ompt_target_data_op_t kind, 
   last = (struct operation){kind, from_device, to_device, from, to, bytes, code};
   count++;
 }
-static int start(ompt_function_lookup_t lookup, int host, ompt_data_t *data) {
-  ((ompt_set_callback_t)lookup("ompt_set_callback"))(ompt_callback_target_data_op, (ompt_callback_t)on_data);
-  return 1;
-}
-static void stop(ompt_data_t *data) {}
-ompt_start_tool_result_t *ompt_start_tool(unsigned version, const char *runtime) {
-  static ompt_start_tool_result_t tool = {start, stop};
-  return &tool;
-}
+static void start_tool(int host) { SET(target_data_op, on_data); }
 
 static int was(int kind, void *from, int from_device, void *to, int to_device, size_t bytes) {
   static const char *previous;

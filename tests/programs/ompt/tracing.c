@@ -1,9 +1,8 @@
 // Device tracing fills the tool's buffers in order, obeys pause and the choice of events, and flushes at exit.
 // clang: 19
 // says: "traced to the end"
+#include "tool.h"
 #include <assert.h>
-#include <omp-tools.h>
-#include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -41,18 +40,12 @@ static void on_initialize(int number, const char *type, ompt_device_t *handle, o
   assert(start_trace(device, request, complete));
 }
 static void on_finalize(int number) { finalized++; }
-static int start(ompt_function_lookup_t lookup, int host, ompt_data_t *data) {
-  ompt_set_callback_t set = (ompt_set_callback_t)lookup("ompt_set_callback");
-  set(ompt_callback_device_initialize, (ompt_callback_t)on_initialize);
-  set(ompt_callback_device_finalize, (ompt_callback_t)on_finalize);
-  return 1;
-}
-static void stop(ompt_data_t *data) {
+static void on_tool_end(void) {
   if (finalized == 1 && count == 1 && !lent) fputs("traced to the end\n", stderr);
 }
-ompt_start_tool_result_t *ompt_start_tool(unsigned version, const char *runtime) {
-  static ompt_start_tool_result_t tool = {start, stop};
-  return &tool;
+static void start_tool(int host) {
+  SET(device_initialize, on_initialize), SET(device_finalize, on_finalize);
+  at_tool_end = on_tool_end;
 }
 
 static int flushed(void) {
