@@ -1,9 +1,11 @@
+//! Finding devices, and what can be done with one.
+
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use ferry_core::{Audience, Environment};
 use ferry_device::{DeviceError, DeviceNum, Queue, Setup};
-use ferry_setup::Settings;
+use ferry_setup::{DeviceKind, Settings};
 
 use crate::{Error, ErrorKind, Image, Mapped, MappedMut, Motion, Pod};
 
@@ -17,7 +19,7 @@ use crate::{Error, ErrorKind, Image, Mapped, MappedMut, Motion, Pod};
 /// ```
 ///
 /// # Errors
-/// If there is none. The error says why.
+/// If there is none, or `FERRY_DEVICE` asks for isolated ones. The error says why.
 pub fn devices() -> Result<Vec<Device>, Error> {
     static FOUND: OnceLock<Result<Vec<Environment>, Error>> = OnceLock::new();
     let found = FOUND.get_or_init(discover).as_ref().map_err(Clone::clone)?;
@@ -26,6 +28,10 @@ pub fn devices() -> Result<Vec<Device>, Error> {
 
 fn discover() -> Result<Vec<Environment>, Error> {
     let settings = Settings::from_environment();
+    if settings.device == Some(DeviceKind::Isolated) {
+        let message = "FERRY_DEVICE asks for isolated devices, which only libomptarget.so has; set it to cpu or cuda";
+        return Err(Error::new(ErrorKind::NoDevice, message));
+    }
     let (mut devices, mut message) = (Vec::new(), String::from("there is no device"));
     for backend in settings.backends() {
         match backend.devices() {
@@ -46,6 +52,7 @@ fn discover() -> Result<Vec<Environment>, Error> {
 #[derive(Clone)]
 pub struct Device {
     pub(crate) environment: &'static Environment,
+    /// How many devices there are.
     count: usize,
 }
 

@@ -1,3 +1,5 @@
+//! The crate's one error type, which hides those of the runtime.
+
 use std::fmt;
 
 use ferry_core::Fault;
@@ -11,7 +13,7 @@ pub struct Error {
 }
 
 /// The classes of [`Error`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// No device was found.

@@ -70,10 +70,10 @@ impl fmt::Debug for Image {
     }
 }
 
-/// How a kernel is started. What is not set is left to the device.
+/// How a kernel is started. What is not set, or is set to 0, is left to the device.
 ///
 /// On a GPU, teams are blocks. A CPU device calls a kernel once, and the kernel starts any threads that it wants.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Launch {
     teams: u32,
@@ -132,9 +132,12 @@ impl Kernel {
     /// If a mapping is on another device, the image cannot be linked, or the device reports a fault.
     pub unsafe fn launch(&self, launch: Launch, arguments: &[&dyn Argument]) -> Result<(), Error> {
         let device = &self.image.0.device;
-        let environment = launch.takes_environment.then_some(0);
         let mut words = Vec::with_capacity(arguments.len() + 1);
-        words.extend(environment.map(|_| 0));
+        // The device fills in the word at this index.
+        let environment = launch.takes_environment.then_some(0);
+        if launch.takes_environment {
+            words.push(0);
+        }
         for (index, word) in arguments.iter().map(|argument| argument.word()).enumerate() {
             if let Some(other) = word.device.filter(|&other| other != device) {
                 let (name, other, own) = (&self.name, other.id(), device.id());
@@ -174,6 +177,8 @@ impl fmt::Debug for Kernel {
 /// | an integer or `bool` | its value, extended to 64 bits |
 /// | `f32`, `f64` | its bits, for `from_bits` |
 /// | [`Mapped`](crate::Mapped), [`MappedMut`](crate::MappedMut) | the device address of the first element: aligned, and never null |
+///
+/// No other type can implement it.
 pub trait Argument: sealed::Sealed {}
 
 pub(crate) mod sealed {

@@ -3,6 +3,7 @@
 //! These stay out of the present table, which is keyed by host address. An entry of a forgotten guard would outlive its
 //! slice and capture whatever is allocated there next, and threads that map one shared slice would race on one copy.
 
+use std::fmt;
 use std::io::Write;
 use std::ops::{Bound, RangeBounds};
 
@@ -13,7 +14,7 @@ use crate::kernel::sealed::{Sealed, Word};
 use crate::{Argument, Device, Error, ErrorKind, Pod};
 
 /// What is copied when a mapping starts and when it ends. A device copy that is not copied in starts as zeros.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Motion {
     /// To the device, at the start.
@@ -27,7 +28,6 @@ pub enum Motion {
 }
 
 /// Device memory with one owner. All of its bytes are initialised.
-#[derive(Debug)]
 struct Buffer {
     device: Device,
     /// An empty buffer has no block, and an address that is only aligned.
@@ -36,18 +36,19 @@ struct Buffer {
 }
 
 impl Buffer {
-    /// A copy of `host`, or as many zeros.
-    fn new<T: Pod>(device: &Device, host: &[T], copied: bool) -> Result<Self, Error> {
+    /// A copy of `host` if `motion` says so, or else as many zeros.
+    fn new<T: Pod>(device: &Device, host: &[T], motion: Motion) -> Result<Self, Error> {
         let (len, align) = (size_of_val(host), align_of::<T>());
         let block =
             (len > 0).then(|| device.environment.allocate(len + align - 1)).transpose().map_err(Error::device)?;
         let to = DeviceAddr(block.map_or(1, |block| block.0).next_multiple_of(align as u64));
         let buffer = Self { device: device.clone(), block, address: to };
-        let from = HostAddr::of(host);
+        let step = match motion {
+            Motion::To | Motion::ToFrom => Op::Upload { to, from: HostAddr::of(host), len },
+            Motion::From | Motion::Alloc => Op::Fill { to, byte: 0, len },
+        };
         // SAFETY: the block holds `len` bytes from `to`, and so does the slice.
-        unsafe {
-            buffer.transfer(len, if copied { Op::Upload { to, from, len } } else { Op::Fill { to, byte: 0, len } })
-        }?;
+        unsafe { buffer.transfer(len, step) }?;
         Ok(buffer)
     }
 
@@ -56,6 +57,11 @@ impl Buffer {
     unsafe fn transfer(&self, len: usize, step: Op) -> Result<(), Error> {
         // SAFETY: the caller's promise, and the borrow outlasts the wait.
         if len == 0 { Ok(()) } else { self.device.with_queue(|queue| unsafe { queue.transfer(&[step]) }) }
+    }
+
+    /// A guard's `Debug` output leaves out the elements, of which there may be billions.
+    fn describe(&self, f: &mut fmt::Formatter<'_>, guard: &str, len: usize) -> fmt::Result {
+        f.debug_struct(guard).field("device", &self.device).field("len", &len).finish_non_exhaustive()
     }
 
     fn word(&self) -> Word<'_> {
@@ -82,7 +88,6 @@ impl Drop for Buffer {
 /// drop(mapped);
 /// # Ok::<(), ferry::Error>(())
 /// ```
-#[derive(Debug)]
 #[must_use = "the slice is unmapped when this is dropped"]
 pub struct Mapped<'a, T: Pod> {
     host: &'a [T],
@@ -91,7 +96,7 @@ pub struct Mapped<'a, T: Pod> {
 
 impl<'a, T: Pod> Mapped<'a, T> {
     pub(crate) fn new(device: &Device, host: &'a [T]) -> Result<Self, Error> {
-        Ok(Self { host, buffer: Buffer::new(device, host, true)? })
+        Ok(Self { host, buffer: Buffer::new(device, host, Motion::To)? })
     }
 
     /// The slice on the host.
@@ -117,7 +122,6 @@ impl<'a, T: Pod> Mapped<'a, T> {
 /// assert_eq!(values, [9, 2, 3, 4]);
 /// # Ok::<(), ferry::Error>(())
 /// ```
-#[derive(Debug)]
 #[must_use = "the slice is unmapped when this is dropped"]
 pub struct MappedMut<'a, T: Pod> {
     /// It has the buffer's size.
@@ -128,7 +132,7 @@ pub struct MappedMut<'a, T: Pod> {
 
 impl<'a, T: Pod> MappedMut<'a, T> {
     pub(crate) fn new(device: &Device, host: &'a mut [T], motion: Motion) -> Result<Self, Error> {
-        let buffer = Buffer::new(device, host, matches!(motion, Motion::To | Motion::ToFrom))?;
+        let buffer = Buffer::new(device, host, motion)?;
         Ok(Self { host, buffer, owes_copy: matches!(motion, Motion::From | Motion::ToFrom) })
     }
 
@@ -205,6 +209,18 @@ impl<T: Pod> Drop for MappedMut<'_, T> {
         if let Err(error) = self.copy_back() {
             let _ = writeln!(std::io::stderr(), "ferry: warning: a mapped slice was not copied back: {error}");
         }
+    }
+}
+
+impl<T: Pod> fmt::Debug for Mapped<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.buffer.describe(f, "Mapped", self.host.len())
+    }
+}
+
+impl<T: Pod> fmt::Debug for MappedMut<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.buffer.describe(f, "MappedMut", self.host.len())
     }
 }
 

@@ -196,3 +196,14 @@ fn a_range_outside_the_slice_is_refused() {
     mapped.update_host(4..).unwrap();
     assert_eq!(mapped.host(), [1; 4]);
 }
+
+#[test]
+fn every_handle_can_be_shared_between_threads_and_printed() {
+    fn shown(handle: &(impl Send + Sync + std::fmt::Debug)) -> String {
+        format!("{handle:?}")
+    }
+    let (device, mut values) = (cpu(0), [0_u8; 1000]);
+    assert_eq!(shown(&device.map(&values).unwrap()), r#"Mapped { device: Device("CPU-0"), len: 1000, .. }"#);
+    assert!(shown(&device.map_mut(&mut values, Motion::To).unwrap()).starts_with("MappedMut {"));
+    assert!(shown(&kernel("add")).contains("add") && shown(&device.load(b"")).contains("Image"));
+}
