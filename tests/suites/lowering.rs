@@ -229,6 +229,19 @@ fn a_wrong_description_is_quoted_and_leaves_the_output_alone() -> Result<()> {
 }
 
 #[test]
+fn the_output_does_not_replace_an_input() -> Result<()> {
+    let build = Build::new(CURRENT)?;
+    let (description, text) = (build.folder.path().join("d.toml"), "version = 1\nglobals.weights = 'i32[4]'\n");
+    std::fs::write(&description, text)?;
+    for input in ["./d.toml", "image.so"] {
+        let done = build.command(ferry()).args(["lower", "d.toml", "--image=image.so", "-o", input]).output()?;
+        ensure!(done.status.code() == Some(1) && errors(&done).contains("is an input"), "{done:?}");
+    }
+    assert_eq!(std::fs::read_to_string(description)?, text);
+    Ok(())
+}
+
+#[test]
 fn the_example_runs_on_ferry_and_on_llvm() -> Result<()> {
     let printed = output(clean_command(root().join("examples/lowering/run"), &[]).env("FERRY", ferry()))?;
     let checked: Vec<_> = printed.lines().filter_map(|line| Some(line.split_once(": the plate matches")?.0)).collect();

@@ -1,8 +1,8 @@
-//! `ferry lower`.
+//! `ferry lower`: reads a description, and writes its LLVM IR.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use ferry_lower::Program;
 
 #[derive(clap::Args)]
@@ -43,7 +43,14 @@ impl Arguments {
         };
         let ir = program.lower(abi).map_err(with_line)?;
         let Some(path) = &self.output else { return Ok(ir) };
+        ensure!(!self.reads(path), "{} is an input; give -o another file", path.display());
         std::fs::write(path, ir).with_context(|| format!("cannot write {}", path.display()))?;
         Ok(String::new())
+    }
+
+    /// Whether `path` leads to one of the inputs on the command line.
+    fn reads(&self, path: &Path) -> bool {
+        let Some(path) = path.canonicalize().ok().filter(|path| path.is_file()) else { return false };
+        self.images.iter().chain([&self.file]).any(|input| input.canonicalize().is_ok_and(|input| input == path))
     }
 }

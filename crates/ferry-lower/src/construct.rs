@@ -6,7 +6,7 @@ use crate::error::{Marked, Position, Result, listing, refuse};
 use crate::{Expr, Map, Motion, Type};
 
 /// What a construct does. A `target data` region is an `EnterData` and an `ExitData`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Directive {
     /// Runs a kernel in one team.

@@ -1,3 +1,5 @@
+//! Errors, and the marks that tie each part of a description to its place in a file.
+
 use std::fmt;
 use std::sync::Arc;
 

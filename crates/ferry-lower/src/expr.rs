@@ -1,3 +1,5 @@
+//! Integer expressions: bounds, subscripts and the numbers in clauses.
+
 use std::fmt;
 
 use crate::error::{Result, refuse};
@@ -12,6 +14,7 @@ use crate::error::{Result, refuse};
 /// assert_eq!(blocks.to_string(), "(grid.cells+255)/256");
 /// ```
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct Expr {
     /// In postfix order, so that no depth of nesting needs recursion.
     terms: Vec<Term>,
@@ -60,7 +63,7 @@ impl Operator {
         }
     }
 
-    fn binding(self) -> u8 {
+    fn precedence(self) -> u8 {
         matches!(self, Self::Multiply | Self::Divide).into()
     }
 }
@@ -81,25 +84,25 @@ impl Expr {
 
     pub(crate) fn join(self, operator: Operator, right: Self) -> Self {
         let operand = |expr: Self, least: u8| match expr.terms.last() {
-            Some(Term::Apply(inner)) if inner.binding() < least => (expr.terms, format!("({})", expr.text)),
+            Some(Term::Apply(inner)) if inner.precedence() < least => (expr.terms, format!("({})", expr.text)),
             _ => (expr.terms, expr.text),
         };
-        let (mut terms, mut text) = operand(self, operator.binding());
-        let (right_terms, right_text) = operand(right, operator.binding() + 1);
+        let (mut terms, mut text) = operand(self, operator.precedence());
+        let (right_terms, right_text) = operand(right, operator.precedence() + 1);
         terms.extend(right_terms.into_iter().chain([Term::Apply(operator)]));
         text.push(operator.symbol());
         Self { terms, text: text + &right_text }
     }
 
-    pub(crate) fn evaluate<M: Machine>(&self, machine: &mut M) -> Result<M::Value> {
+    pub(crate) fn evaluate<E: Evaluator>(&self, evaluator: &mut E) -> Result<E::Value> {
         let mut stack = Vec::new();
         let pop = |stack: &mut Vec<_>| stack.pop().expect("every operator has its operands");
         for term in &self.terms {
             let value = match term {
-                Term::Leaf(leaf) => machine.leaf(leaf)?,
+                Term::Leaf(leaf) => evaluator.leaf(leaf)?,
                 Term::Apply(operator) => {
                     let right = pop(&mut stack);
-                    machine.apply(*operator, pop(&mut stack), right)?
+                    evaluator.apply(*operator, pop(&mut stack), right)?
                 }
             };
             stack.push(value);
@@ -113,8 +116,8 @@ impl Expr {
     }
 }
 
-/// Gives an expression a meaning.
-pub(crate) trait Machine {
+/// Works out expressions: as constants, or as instructions.
+pub(crate) trait Evaluator {
     type Value;
 
     fn leaf(&mut self, leaf: &Leaf) -> Result<Self::Value>;
@@ -124,7 +127,7 @@ pub(crate) trait Machine {
 
 struct Constants;
 
-impl Machine for Constants {
+impl Evaluator for Constants {
     type Value = Option<i64>;
 
     fn leaf(&mut self, leaf: &Leaf) -> Result<Option<i64>> {

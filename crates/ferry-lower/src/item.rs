@@ -12,6 +12,7 @@ use crate::{Expr, Order};
 /// It may pass through one pointer or allocatable, and only in its last step. A pointer alone stands for the pointer
 /// itself, and an allocatable alone for all of its elements.
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct Item {
     pub(crate) variable: String,
     pub(crate) steps: Vec<Step>,
@@ -31,14 +32,12 @@ impl Item {
     }
 
     /// A member of this struct.
-    #[must_use]
     pub fn member(mut self, name: impl Into<String>) -> Self {
         self.steps.push(Step::Member(name.into()));
         self
     }
 
     /// An element or a section of this array or pointer. A row-major array may leave out its last subscripts.
-    #[must_use]
     pub fn section(mut self, subscripts: impl IntoIterator<Item = Subscript>) -> Self {
         self.steps.extend(subscripts.into_iter().map(|subscript| Step::Subscript(subscript, None)));
         self
@@ -47,6 +46,7 @@ impl Item {
 
 /// What a section takes from one dimension.
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct Subscript {
     /// `None` is the dimension's lower bound.
     pub(crate) first: Option<Expr>,
@@ -82,7 +82,6 @@ impl Subscript {
     }
 
     /// Takes every `step`th element. The step must be positive, and only an update may leave gaps.
-    #[must_use]
     pub fn step(self, step: impl Into<Expr>) -> Self {
         Self { step: Some(step.into()), ..self }
     }
@@ -101,7 +100,7 @@ impl fmt::Display for Subscript {
 }
 
 /// OpenMP's map types. An update takes `To` and `From`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Motion {
     /// Copied to the device when it is first mapped.
@@ -135,6 +134,7 @@ impl Motion {
 
 /// One item of a `map` clause, or of an update's `to` or `from`.
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct Map {
     pub(crate) motion: Motion,
     pub(crate) modifiers: MapType,
@@ -148,19 +148,16 @@ impl Map {
     }
 
     /// Copies even if the item stays mapped.
-    #[must_use]
     pub fn always(self) -> Self {
         Self { modifiers: self.modifiers | MapType::ALWAYS, ..self }
     }
 
     /// Asks for a device copy even under unified shared memory.
-    #[must_use]
     pub fn close(self) -> Self {
         Self { modifiers: self.modifiers | MapType::CLOSE, ..self }
     }
 
     /// Stops the program unless the item is mapped already.
-    #[must_use]
     pub fn present(self) -> Self {
         Self { modifiers: self.modifiers | MapType::PRESENT, ..self }
     }

@@ -1,3 +1,5 @@
+//! All that goes into one module.
+
 use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
@@ -9,7 +11,7 @@ use crate::error::{Marked, refuse};
 use crate::{Construct, Error, Type, description, lower};
 
 /// The calls and structures to emit.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Abi {
     /// Those of Classic Flang: `__tgt_target` and its kin, 32-byte entries, and an underscore after each kernel's

@@ -27,19 +27,28 @@ pub(crate) mod descriptor {
 }
 
 /// A number. A Fortran `logical` or a C `bool` is the integer of its size.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the names are Rust's")]
 pub enum Scalar {
+    /// An 8-bit signed integer.
     I8,
+    /// A 16-bit signed integer.
     I16,
+    /// A 32-bit signed integer.
     I32,
+    /// A 64-bit signed integer.
     I64,
+    /// An 8-bit unsigned integer.
     U8,
+    /// A 16-bit unsigned integer.
     U16,
+    /// A 32-bit unsigned integer.
     U32,
+    /// A 64-bit unsigned integer.
     U64,
+    /// A 32-bit float.
     F32,
+    /// A 64-bit float.
     F64,
 }
 
@@ -59,7 +68,7 @@ impl Scalar {
 }
 
 /// How the elements of an array follow each other.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Order {
     /// The last subscript runs fastest, as in C.
@@ -70,6 +79,7 @@ pub enum Order {
 
 /// The subscripts that one dimension of an array has.
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct Dimension {
     pub(crate) lower: Expr,
     pub(crate) end: End,
@@ -173,7 +183,7 @@ impl Type {
         };
         let dimensions = [Dimension::open(0)].into_iter().chain(row.iter().cloned()).collect();
         let pointee = Array::new(element.clone(), Order::RowMajor, dimensions)?;
-        Self::around([&to], Shape::Pointer(pointee), Some(POINTER_SIZE), POINTER_SIZE)
+        Self::made_of([&to], Shape::Pointer(pointee), Some(POINTER_SIZE), POINTER_SIZE)
     }
 
     /// A struct or derived type with C's layout.
@@ -189,14 +199,14 @@ impl Type {
                 refuse!("there are two members named `{name}`");
             }
             let offset = round_up(size, ty.0.align);
-            (size, align) = (fitting(offset + member_size)?, align.max(ty.0.align));
+            (size, align) = (checked_size(offset + member_size)?, align.max(ty.0.align));
             placed.push(Member { name, offset, ty });
         }
         if placed.is_empty() {
             refuse!("a struct needs at least one member");
         }
         let parts: Vec<_> = placed.iter().map(|member| member.ty.clone()).collect();
-        Self::around(&parts, Shape::Struct(placed), Some(round_up(size, align)), align)
+        Self::made_of(&parts, Shape::Struct(placed), Some(round_up(size, align)), align)
     }
 
     /// A contiguous array. The dimensions come in the order of their subscripts.
@@ -214,9 +224,9 @@ impl Type {
         let mut size = element.0.size;
         for dimension in &array.dimensions {
             let both = size.zip(dimension.constant_extent()?);
-            size = both.map(|(size, extent)| fitting(Operator::Multiply.apply(size, extent)?)).transpose()?;
+            size = both.map(|(size, extent)| checked_size(Operator::Multiply.apply(size, extent)?)).transpose()?;
         }
-        Self::around([&element], Shape::Array(array), size, element.0.align)
+        Self::made_of([&element], Shape::Array(array), size, element.0.align)
     }
 
     /// A Fortran allocatable array. The variable is its descriptor, as flang lays that out.
@@ -228,10 +238,10 @@ impl Type {
         check_array(&element, rank)?;
         let addendum = if matches!(element.shape(), Shape::Struct(_)) { descriptor::ADDENDUM } else { 0 };
         let size = descriptor::DIMENSIONS + rank as i64 * descriptor::DIMENSION_SIZE + addendum;
-        Self::around([&element.clone()], Shape::Allocatable { element, rank }, Some(size), POINTER_SIZE)
+        Self::made_of([&element.clone()], Shape::Allocatable { element, rank }, Some(size), POINTER_SIZE)
     }
 
-    fn around<'a>(
+    fn made_of<'a>(
         parts: impl IntoIterator<Item = &'a Self>,
         shape: Shape,
         size: Option<i64>,
@@ -298,7 +308,7 @@ fn round_up(size: i64, align: i64) -> i64 {
     (size + align - 1) / align * align
 }
 
-fn fitting(size: i64) -> Result<i64> {
+fn checked_size(size: i64) -> Result<i64> {
     if size > MAX_SIZE {
         refuse!("{size} bytes are more than the address space holds");
     }

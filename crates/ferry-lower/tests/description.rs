@@ -38,7 +38,7 @@ s = "pair"
 parameters = "n, x, p, c, f, a, s"
 "#;
 
-fn lower(text: &str, abi: Abi) -> Result<String, Error> {
+fn lower(text: impl AsRef<[u8]>, abi: Abi) -> Result<String, Error> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("d.toml");
     std::fs::write(&path, text).unwrap();
@@ -101,12 +101,22 @@ fn a_wrong_file_is_refused_with_its_line() {
 }
 
 #[test]
+fn another_encoding_is_refused_with_its_line() {
+    for (bytes, line) in [(&b"version = 1\n# caf\xe9\n"[..], 2), (b"\xff\xfev\0e\0", 1)] {
+        let error = lower(bytes, Abi::Current).unwrap_err();
+        assert!(error.line() == Some(line) && error.to_string().contains("not UTF-8"), "{error:#}");
+    }
+}
+
+#[test]
 fn a_wrong_item_is_refused_with_its_line() {
     for (map, cause) in [
         ("too: x", "unknown word `too`"),
         ("to from: x", "is `to` already"),
         ("delete: x", "not `delete`"),
         ("y", "`y` is neither a global nor one of the parameters"),
+        ("to: x, from: p[0:n]", "a string has one prefix"),
+        ("s->a", "make the struct itself the parameter"),
         ("x x", "expected the end after `x`, found `x`"),
         ("p[0:n", "expected `]` at the end"),
         ("x[0]", "`x` has no dimension left"),
@@ -145,6 +155,7 @@ fn a_wrong_clause_is_refused_with_its_line() {
         ("target", "to = 'x'", "only an update has `to`"),
         ("target", "map = 3", "`map` takes a list of strings"),
         ("target", "if = true", "`if` takes a 64-bit integer"),
+        ("target", "if = 'n > 4'", "pass a condition as an integer parameter"),
         ("target", &deep, "nested at most 32 deep"),
         ("target", "device = -2", "at least -1, not -2"),
         ("target", "source = 'a.f90'", "`FILE:LINE`"),
@@ -174,7 +185,7 @@ fn other_spellings_give_the_same_module() {
     let spelled = construct(" Target  TEAMS", "map = ['TO ALWAYS : s % cells ( 1 : n )', 'x']\nnum_teams = '2*(9-1)'");
     let windows = format!("\u{feff}{}", plain.replace('\n', "\r\n"));
     for other in [spelled, windows] {
-        assert_eq!(lower(&other, Abi::Classic).unwrap(), lower(&plain, Abi::Classic).unwrap());
+        assert_eq!(lower(other, Abi::Classic).unwrap(), lower(&plain, Abi::Classic).unwrap());
     }
 }
 
@@ -244,7 +255,7 @@ fn the_builder_and_a_file_give_the_same_module() -> Result<(), Error> {
 fn the_manual_s_description_is_right() {
     let manual = include_str!("../../../docs/lowering.md");
     let text = manual.split_once("```toml\n").and_then(|(_, rest)| rest.split_once("```")).unwrap().0;
-    let ir = lower(&text.replace("images =", "# images ="), Abi::Current).unwrap();
+    let ir = lower(text.replace("images =", "# images ="), Abi::Current).unwrap();
     assert!(ir.contains("define void @axpy(ptr %n, ptr %a, ptr %x, ptr %y)"));
 }
 

@@ -52,9 +52,13 @@ const SCALARS: [(&str, Scalar); 10] = [
 ];
 
 pub fn read(path: &Path) -> Result<Program> {
-    let text = std::fs::read_to_string(path)
-        .map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?;
-    let source = Source::new(path.display().to_string(), text);
+    let bytes = std::fs::read(path).map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?;
+    let source = Source::new(path.display().to_string(), String::from_utf8_lossy(&bytes).into_owned());
+    if let Err(error) = str::from_utf8(&bytes) {
+        return Err(
+            Error::new("this is not UTF-8; save the file in that encoding").at(&source.mark(error.valid_up_to()))
+        );
+    }
     let document = DeTable::parse(&source.text)
         .map_err(|error| Error::new(error.message()).at(&source.mark(error.span().map_or(0, |span| span.start))))?;
     let top = Table::new(&source, document.get_ref());
@@ -95,6 +99,7 @@ fn check_version(top: &Table<'_>) -> Result<()> {
 struct Types<'a> {
     known: HashMap<&'a str, Type>,
     structs: HashMap<&'a str, Value<'a>>,
+    /// The structs that are being laid out, outermost first.
     open: Vec<&'a str>,
 }
 

@@ -9,10 +9,16 @@ use crate::error::{Result, listing, refuse};
 use crate::expr::Operator;
 use crate::item::Step;
 use crate::types::{End, MAX_DEPTH};
-use crate::{Dimension, Expr, Item, Map, Motion, Order, Subscript, Type};
+use crate::{Dimension, Error, Expr, Item, Map, Motion, Order, Subscript, Type};
 
 const MODIFIERS: [(&str, MapType); 3] =
     [("always", MapType::ALWAYS), ("close", MapType::CLOSE), ("present", MapType::PRESENT)];
+
+/// What the text starts with where a common mistake stops the parser, and what to write instead.
+const HINTS: [(&[&str], &str); 2] = [
+    (&["->"], "make the struct itself the parameter, and pass the pointer's value for it"),
+    (&["<", ">", "=", "!", "&", "|"], "expressions have only `+ - * /`, so pass a condition as an integer parameter"),
+];
 
 pub struct Parser<'t> {
     text: &'t str,
@@ -24,7 +30,14 @@ pub struct Parser<'t> {
 pub fn parse<'t, T>(text: &'t str, rule: impl FnOnce(&mut Parser<'t>) -> Result<T>) -> Result<T> {
     let mut parser = Parser { text, rest: text.trim(), depth: 0 };
     let value = rule(&mut parser)?;
-    if parser.rest.is_empty() { Ok(value) } else { parser.expected("the end") }
+    if parser.rest.is_empty() {
+        return Ok(value);
+    }
+    let hint = HINTS.iter().find(|(starts, _)| starts.iter().any(|start| parser.rest.starts_with(start)));
+    parser.expected("the end").map_err(|error| match hint {
+        Some((_, hint)) => Error::new(format!("{error}; {hint}")),
+        None => error,
+    })
 }
 
 impl<'t> Parser<'t> {
@@ -210,6 +223,10 @@ impl<'t> Parser<'t> {
             self.eat(',');
         }
         let motion = motion.unwrap_or(Motion::ToFrom);
-        self.list(|parser| Ok(Map { motion, modifiers, item: parser.item()? }))
+        let maps = self.list(|parser| Ok(Map { motion, modifiers, item: parser.item()? }))?;
+        if self.rest.starts_with(':') {
+            refuse!(r#"a string has one prefix, before its first item; write a list such as `["to: x", "from: y"]`"#);
+        }
+        Ok(maps)
     }
 }

@@ -40,6 +40,16 @@ struct Operands {
     arrays: [Address; 4],
 }
 
+/// The clauses that shape a launch, as operands with their types. Zero leaves the choice to the runtime.
+struct Geometry {
+    teams: String,
+    thread_limit: String,
+    threads: String,
+    /// The smaller of the last two.
+    width: String,
+    trip_count: String,
+}
+
 pub fn define<'m>(
     module: &'m mut Module<'_>,
     construct: &'m Construct,
@@ -148,12 +158,12 @@ impl Function<'_, '_> {
     fn ident(&mut self) -> String {
         let Position { file, line, column } = &self.position;
         let text = format!(";{file};{};{line};{column};;", self.construct.name.value);
-        let (ty, value) = record::<Ident>(&[
+        let ident = record::<Ident>(&[
             Field::Int { offset: offset_of!(Ident, flags), bytes: 4, value: IDENT_FLAGS },
             Field::Int { offset: offset_of!(Ident, text_len), bytes: 4, value: text.len() as u64 },
             Field::Pointer { offset: offset_of!(Ident, text), value: &self.module.text(&text) },
         ]);
-        self.module.constant("ident", format!("{ty} {value}")).typed()
+        self.module.constant("ident", ident.to_string()).typed()
     }
 
     /// The operands of the data calls that take a location, names and mappers.
@@ -202,22 +212,39 @@ impl Function<'_, '_> {
         let construct = self.construct;
         let Some(kernel) = &construct.kernel else { refuse!("`{}` needs a `kernel`", construct.directive.words()) };
         let id = kernel.then(|kernel| self.module.kernel(kernel))?.typed();
+        let geometry = self.geometry()?;
+        Ok(match self.module.abi {
+            Abi::Classic => self.classic_launch(id, operands, geometry),
+            Abi::Current => self.current_launch(id, operands, geometry, rows),
+        })
+    }
+
+    fn geometry(&mut self) -> Result<Geometry> {
+        let construct = self.construct;
         let (teams, limit) = (self.clause(&construct.num_teams, 1)?, self.clause(&construct.thread_limit, 1)?);
         let (threads, trip_count) = (self.clause(&construct.num_threads, 1)?, self.clause(&construct.trip_count, 0)?);
         let body = &mut self.frame.body;
         let width = limit.into_iter().chain(threads).reduce(|limit, threads| body.min(limit, threads));
-        let [teams, limit, threads, width] =
+        let [teams, thread_limit, threads, width] =
             [teams, limit, threads, width].map(|it| body.narrow(it.unwrap_or(Int::ZERO)));
-        if self.module.abi == Abi::Classic {
-            let (function, geometry) = match construct.directive {
-                Directive::Target => ("__tgt_target", Vec::new()),
-                Directive::TargetTeams => ("__tgt_target_teams", vec![teams, limit]),
-                _ => ("__tgt_target_teams_parallel", vec![teams, limit, threads, PARALLEL_LOOP_MODE.into()]),
-            };
-            let arguments = [vec![operands.device.clone(), id], operands.items(), geometry].concat();
-            return Ok(self.module.call("i32", function, &arguments));
-        }
-        let teams = if construct.directive == Directive::Target { NO_TEAMS.into() } else { teams };
+        let trip_count = format!("i64 {}", trip_count.unwrap_or(Int::ZERO));
+        Ok(Geometry { teams, thread_limit, threads, width, trip_count })
+    }
+
+    fn classic_launch(&mut self, id: String, operands: &Operands, geometry: Geometry) -> String {
+        let Geometry { teams, thread_limit, threads, .. } = geometry;
+        let (function, geometry) = match self.construct.directive {
+            Directive::Target => ("__tgt_target", Vec::new()),
+            Directive::TargetTeams => ("__tgt_target_teams", vec![teams, thread_limit]),
+            _ => ("__tgt_target_teams_parallel", vec![teams, thread_limit, threads, PARALLEL_LOOP_MODE.into()]),
+        };
+        let arguments = [vec![operands.device.clone(), id], operands.items(), geometry].concat();
+        self.module.call("i32", function, &arguments)
+    }
+
+    fn current_launch(&mut self, id: String, operands: &Operands, geometry: Geometry, rows: &[Row]) -> String {
+        let Geometry { teams, width, trip_count, .. } = geometry;
+        let teams = if self.construct.directive == Directive::Target { NO_TEAMS.into() } else { teams };
         let (ident, names) = (self.ident(), self.names(rows));
         let [bases, begins, sizes, types] = &operands.arrays;
         let (body, ty) = (&mut self.frame.body, format!("[{} x i8]", size_of::<KernelArgs>()));
@@ -231,14 +258,14 @@ impl Function<'_, '_> {
             (offset_of!(KernelArgs, head.arrays.sizes), sizes.typed()),
             (offset_of!(KernelArgs, head.arrays.types), types.typed()),
             (offset_of!(KernelArgs, head.arrays.names), names.typed()),
-            (offset_of!(KernelArgs, head.trip_count), format!("i64 {}", trip_count.unwrap_or(Int::ZERO))),
+            (offset_of!(KernelArgs, head.trip_count), trip_count),
             (offset_of!(KernelArgs, teams), teams.clone()),
             (offset_of!(KernelArgs, threads), width.clone()),
         ] {
             body.store(&operand, &block, offset);
         }
         let arguments = [ident, operands.device.clone(), teams, width, id, block.typed()];
-        Ok(self.module.call("i32", "__tgt_target_kernel", &arguments))
+        self.module.call("i32", "__tgt_target_kernel", &arguments)
     }
 
     fn fall_back(&mut self, rows: &[Row]) -> Result<()> {

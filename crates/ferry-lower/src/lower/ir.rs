@@ -149,7 +149,7 @@ impl Body {
     }
 
     /// `left` if it compares with `right` as `predicate` says, or else `right`.
-    pub fn choose(&mut self, predicate: &str, left: Int, right: Int) -> Int {
+    fn choose(&mut self, predicate: &str, left: Int, right: Int) -> Int {
         let test = self.value(format!("icmp {predicate} i64 {left}, {right}"));
         self.int(format!("select i1 {test}, i64 {left}, i64 {right}"))
     }
@@ -171,10 +171,8 @@ impl Body {
     /// `value` as an operand of the type `i32`. What is too large becomes the largest.
     pub fn narrow(&mut self, value: Int) -> String {
         let value = self.min(value, Int::Constant(i32::MAX.into()));
-        format!(
-            "i32 {}",
-            if value.constant().is_some() { value } else { self.int(format!("trunc i64 {value} to i32")) }
-        )
+        let narrow = if value.constant().is_some() { value } else { self.int(format!("trunc i64 {value} to i32")) };
+        format!("i32 {narrow}")
     }
 
     pub fn offset(&mut self, address: &Address, bytes: Int) -> Address {
@@ -217,8 +215,20 @@ pub enum Field<'a> {
     Pointer { offset: usize, value: &'a Address },
 }
 
-/// The type and the value of a constant `T`. `fields` are in order, and the bytes between them are zero.
-pub fn record<T>(fields: &[Field<'_>]) -> (String, String) {
+/// A constant structure. It prints as its type and its value.
+pub struct Record {
+    pub ty: String,
+    value: String,
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.ty, self.value)
+    }
+}
+
+/// A constant `T`. `fields` are in order, and the bytes between them are zero.
+pub fn record<T>(fields: &[Field<'_>]) -> Record {
     let (mut parts, mut reached) = (Vec::new(), 0);
     let gap = |bytes: usize| (bytes > 0).then(|| (format!("[{bytes} x i8]"), "zeroinitializer".to_owned()));
     for field in fields {
@@ -232,7 +242,7 @@ pub fn record<T>(fields: &[Field<'_>]) -> (String, String) {
     parts.extend(gap(size_of::<T>() - reached));
     let types: Vec<_> = parts.iter().map(|(ty, _)| ty.as_str()).collect();
     let values: Vec<_> = parts.iter().map(|(ty, value)| format!("{ty} {value}")).collect();
-    (format!("<{{ {} }}>", types.join(", ")), format!("<{{ {} }}>", values.join(", ")))
+    Record { ty: format!("<{{ {} }}>", types.join(", ")), value: format!("<{{ {} }}>", values.join(", ")) }
 }
 
 /// A constant array of bytes, with its type.

@@ -11,12 +11,13 @@
 //!
 //! An allocatable's descriptor is mapped `to`, and its data is attached with `PTR_AND_OBJ` in either ABI.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use ferry_abi::MapType;
 
 use super::ir::{Address, Int};
-use super::place::{Frame, Holder, Place};
+use super::place::{Frame, Holder, Place, Repeat};
+use super::uses::{Clause, Use, uses};
 use crate::error::{Marked, Result, refuse};
 use crate::types::{End, POINTER_SIZE, Shape};
 use crate::{Abi, Construct, Directive, Item, Map, Motion, Type};
@@ -24,9 +25,9 @@ use crate::{Abi, Construct, Directive, Item, Map, Motion, Type};
 /// `MEMBER_OF` has 16 bits.
 const MAX_ROWS: usize = u16::MAX as usize - 1;
 
-/// The count and stride of a dimension that changes nothing. LLVM's runtime copies the wrong bytes when a dimension
-/// exactly fills the stride of the next slower one, and with this between them none does.
-const SEPARATOR: (Int, Int) = (Int::ONE, Int::Constant(-1));
+/// A dimension that changes nothing. LLVM's runtime copies the wrong bytes when a dimension exactly fills the stride of
+/// the next slower one, and with this between them none does.
+const SEPARATOR: Repeat = Repeat { count: Int::ONE, stride: Int::Constant(-1) };
 
 /// One position in the argument arrays.
 #[derive(Clone)]
@@ -45,21 +46,6 @@ pub struct List {
     pub answers: Vec<(usize, Address)>,
     /// The rows of those pointers that have no section to map.
     pub lookups: Vec<Row>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Clause {
-    Firstprivate,
-    IsDevicePtr,
-    UseDevicePtr,
-}
-
-/// What a construct says about one variable.
-#[derive(Default)]
-struct Use<'a> {
-    is_argument: bool,
-    maps: Vec<&'a Marked<Map>>,
-    clause: Option<(Clause, &'a Marked<String>)>,
 }
 
 /// A piece of a variable's own storage.
@@ -98,59 +84,18 @@ fn check_count(items: usize) -> Result<()> {
     Ok(())
 }
 
-/// The kernel's arguments in their order, then the other variables as the clauses name them.
-fn uses<'a>(frame: &Frame<'a>, construct: &'a Construct) -> Result<Vec<(Marked<&'a str>, Use<'a>)>> {
-    let arguments: Vec<Marked<&str>> = match &construct.arguments {
-        Some(names) => names.value.iter().map(|name| name.mark.on(&*name.value)).collect(),
-        None if construct.directive.launches() => {
-            construct.parameters.iter().map(|it| it.mark.on(&*it.value.name)).collect()
-        }
-        None => Vec::new(),
-    };
-    let (mut uses, mut positions) = (Vec::new(), HashMap::new());
-    for name in arguments {
-        name.then(|&name| match positions.insert(name, uses.len()) {
-            Some(_) => refuse!("`{name}` is among the arguments twice"),
-            None if !frame.parameters.contains_key(name) => refuse!("the argument `{name}` is not a parameter"),
-            None => Ok(()),
-        })?;
-        uses.push((name, Use { is_argument: true, ..Use::default() }));
-    }
-    let mut position = |uses: &mut Vec<_>, name: Marked<&'a str>| {
-        *positions.entry(name.value).or_insert_with(|| {
-            uses.push((name, Use::default()));
-            uses.len() - 1
-        })
-    };
-    for map in &construct.maps {
-        let position = position(&mut uses, map.mark.on(&map.value.item.variable));
-        uses[position].1.maps.push(map);
-    }
-    for (clause, names) in [
-        (Clause::Firstprivate, &construct.firstprivate),
-        (Clause::IsDevicePtr, &construct.is_device_ptr),
-        (Clause::UseDevicePtr, &construct.use_device_ptr),
-    ] {
-        for name in names {
-            let position = position(&mut uses, name.mark.on(&name.value));
-            let used = &mut uses[position].1;
-            if used.clause.replace((clause, name)).is_some() || clause != Clause::UseDevicePtr && !used.maps.is_empty()
-            {
-                return name.then(|name| refuse!("`{name}` is in another clause already"));
-            }
-        }
-    }
-    Ok(uses)
-}
-
 impl<'a> Lister<'_, 'a> {
     fn variable(&mut self, name: &str, used: &Use<'_>) -> Result<()> {
         let (address, ty) = self.frame.variable(name)?;
         match used.clause {
             Some((Clause::UseDevicePtr, at)) => at.then(|_| self.device_pointer(name, &address, ty, used)),
             Some((_, at)) if !used.is_argument => at.then(|_| refuse!("`{name}` is not among the kernel's arguments")),
-            Some((Clause::IsDevicePtr, at)) => at.then(|_| need_pointer(name, ty).and_then(|()| self.private(name))),
-            Some((Clause::Firstprivate, at)) => at.then(|_| self.private(name)),
+            Some((clause, at)) => at.then(|_| {
+                if clause == Clause::IsDevicePtr {
+                    need_pointer(name, ty)?;
+                }
+                self.private(name, MapType::empty())
+            }),
             None if used.maps.is_empty() => self.implicit(name, address, ty),
             None => self.mapped(name, &used.maps),
         }
@@ -163,7 +108,7 @@ impl<'a> Lister<'_, 'a> {
 
     fn implicit(&mut self, name: &str, address: Address, ty: &Type) -> Result<()> {
         let pointee = match ty.shape() {
-            Shape::Scalar(_) => return self.private_with(name, MapType::IMPLICIT),
+            Shape::Scalar(_) => return self.private(name, MapType::IMPLICIT),
             Shape::Pointer(_) => self.frame.body.load_pointer(&address),
             Shape::Array(array) if array.dimensions.iter().any(|it| matches!(it.end, End::Open)) => address,
             _ => {
@@ -175,11 +120,7 @@ impl<'a> Lister<'_, 'a> {
         Ok(())
     }
 
-    fn private(&mut self, name: &str) -> Result<()> {
-        self.private_with(name, MapType::empty())
-    }
-
-    fn private_with(&mut self, name: &str, flags: MapType) -> Result<()> {
+    fn private(&mut self, name: &str, flags: MapType) -> Result<()> {
         let (address, ty) = self.frame.variable(name)?;
         let value = match ty.shape() {
             _ if ty.has_allocatables() => refuse!("an allocatable cannot be firstprivate; map `{name}` with `to`"),
@@ -368,15 +309,16 @@ impl<'a> Lister<'_, 'a> {
         if place.repeats.is_empty() {
             return self.push(&place.name, &place.base, place.offset, place.size, flags);
         }
-        let dimensions = place.repeats.iter().rev().flat_map(|&(count, stride)| {
+        let dimensions = place.repeats.iter().rev().flat_map(|&Repeat { count, stride }| {
             // With a count of 1 and its true stride, a record could be taken for the last.
             let is_single = self.frame.body.value(format!("icmp eq i64 {count}, 1"));
-            [(count, self.frame.body.int(format!("select i1 {is_single}, i64 -2, i64 {stride}"))), SEPARATOR]
+            let stride = self.frame.body.int(format!("select i1 {is_single}, i64 -2, i64 {stride}"));
+            [Repeat { count, stride }, SEPARATOR]
         });
-        let records: Vec<_> = dimensions.chain([(Int::ONE, place.size)]).collect();
+        let records: Vec<_> = dimensions.chain([Repeat { count: Int::ONE, stride: place.size }]).collect();
         let words: Vec<_> = records
             .iter()
-            .flat_map(|&(count, stride)| [Int::ZERO, count, stride])
+            .flat_map(|&Repeat { count, stride }| [Int::ZERO, count, stride])
             .map(|it| format!("i64 {it}"))
             .collect();
         let (base, begin) = (self.frame.body.offset(&place.base, place.offset), self.frame.body.array(&words));

@@ -1,13 +1,15 @@
 //! Checks a program and writes its module, in one pass.
 //!
-//! [`place`] finds the bytes of each item, [`list`] applies OpenMP's rules to them, [`call`] writes the function of a
-//! construct, and [`registration`] adds the images. Flags and layouts are those that the runtime decodes.
+//! [`uses`] sorts the clauses by variable, [`place`] finds the bytes of each item, [`mod@list`] applies OpenMP's rules to
+//! them, [`call`] writes the function of a construct, and [`registration`] adds the images. Flags and layouts are those
+//! that the runtime decodes.
 
 mod call;
 mod ir;
 mod list;
 mod place;
 mod registration;
+mod uses;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use super::ir::{Address, Body, Int};
 use crate::error::{Result, listing, refuse};
-use crate::expr::{Leaf, Machine, Operator};
+use crate::expr::{Evaluator, Leaf, Operator};
 use crate::item::Step;
 use crate::types::{Array, End, Shape, descriptor};
 use crate::{Expr, Item, Order, Scalar, Subscript, Type};
@@ -33,10 +33,17 @@ pub struct Place<'a> {
     pub offset: Int,
     /// With `repeats`, the bytes of one run.
     pub size: Int,
-    /// The count and stride of each dimension that leaves gaps, fastest first.
-    pub repeats: Vec<(Int, Int)>,
+    /// The dimensions that leave gaps, fastest first.
+    pub repeats: Vec<Repeat>,
     /// The item's type, unless it is a section.
     pub whole: Option<&'a Type>,
+}
+
+/// `count` copies of something, `stride` bytes apart.
+#[derive(Clone, Copy)]
+pub struct Repeat {
+    pub count: Int,
+    pub stride: Int,
 }
 
 /// The pointer or descriptor through which an item is reached.
@@ -55,7 +62,16 @@ struct Axis {
     extent: Option<Int>,
 }
 
-impl Machine for Frame<'_> {
+/// The elements that a subscript takes from an axis.
+#[derive(Clone, Copy)]
+struct Selection {
+    /// How many lie before the first.
+    skipped: Int,
+    count: Int,
+    step: Int,
+}
+
+impl Evaluator for Frame<'_> {
     type Value = Int;
 
     fn leaf(&mut self, leaf: &Leaf) -> Result<Int> {
@@ -115,7 +131,8 @@ impl<'a> Frame<'a> {
                 _ => {
                     let (element, order, axes) = self.enter_array(&mut place, ty)?;
                     let subscripts = take_subscripts(&mut place.name, &mut steps, order, axes.len())?;
-                    self.cut(&mut place, element, order, &axes, &subscripts).map_err(|it| it.about(quoted(&place)))?;
+                    self.cut(&mut place, element, order, &axes, &subscripts)
+                        .map_err(|it| it.about(format_args!("`{}`", place.name)))?;
                     if steps.is_empty() {
                         return Ok(place);
                     }
@@ -208,13 +225,13 @@ impl<'a> Frame<'a> {
         // Whether the faster dimensions are taken whole, so that this one continues their run.
         let mut unbroken = true;
         for (axis, subscript) in pairs {
-            let (skipped, count, step) = self.take(axis, subscript)?;
+            let Selection { skipped, count, step } = self.select(axis, subscript)?;
             let skipped_bytes = self.body.multiply(skipped, stride)?;
             place.offset = self.body.add(place.offset, skipped_bytes)?;
             if matches!(count, Int::ZERO | Int::ONE) || unbroken && step == Int::ONE {
                 place.size = self.body.multiply(place.size, count)?;
             } else {
-                place.repeats.push((count, self.body.multiply(stride, step)?));
+                place.repeats.push(Repeat { count, stride: self.body.multiply(stride, step)? });
             }
             unbroken &= step == Int::ONE && skipped == Int::ZERO && Some(count) == axis.extent;
             stride = self.body.multiply(stride, axis.extent.unwrap_or(Int::ONE))?;
@@ -222,7 +239,7 @@ impl<'a> Frame<'a> {
         if place.holder.as_ref().is_some_and(|holder| holder.is_descriptor) {
             // The bounds of an array that is not allocated mean nothing.
             let absent = self.body.value(format!("icmp eq ptr {}, null", place.base));
-            let counts = place.repeats.iter_mut().map(|(count, _)| count);
+            let counts = place.repeats.iter_mut().map(|repeat| &mut repeat.count);
             for value in counts.chain([&mut place.offset, &mut place.size]).filter(|value| **value != Int::ZERO) {
                 *value = self.body.int(format!("select i1 {absent}, i64 0, i64 {value}"));
             }
@@ -230,32 +247,27 @@ impl<'a> Frame<'a> {
         Ok(())
     }
 
-    /// The elements that `subscript` skips, the elements that it takes, and its step.
-    fn take(&mut self, axis: &Axis, subscript: &Subscript) -> Result<(Int, Int, Int)> {
+    fn select(&mut self, axis: &Axis, subscript: &Subscript) -> Result<Selection> {
         let mut or = |expr: &Option<Expr>, default| expr.as_ref().map_or(Ok(default), |expr| expr.evaluate(self));
         let (first, step) = (or(&subscript.first, axis.lower)?, or(&subscript.step, Int::ONE)?);
         if let Int::Constant(step @ ..=0) = step {
             refuse!("a step must be positive, not {step}");
         }
         let skipped = self.body.subtract(first, axis.lower)?;
-        let count =
-            match (subscript.end.as_ref().map_or(Ok(Some(Int::ONE)), |end| self.count(first, end, step))?, axis.extent)
-            {
-                (Some(count), _) => count,
-                (None, Some(extent)) if (skipped, step) == (Int::ZERO, Int::ONE) => extent,
-                (None, Some(extent)) => {
-                    let last = self.body.subtract(extent, Int::ONE)?;
-                    self.count_up_to(skipped, last, step)?
-                }
-                (None, None) => refuse!("the extent is unknown, so a section must say where it ends"),
-            };
-        check_bounds(axis, subscript, skipped, count, step)?;
-        Ok((skipped, count, step))
+        let stated = subscript.end.as_ref().map_or(Ok(Some(Int::ONE)), |end| self.count(first, end, step))?;
+        let count = match (stated, axis.extent) {
+            (Some(count), _) => count,
+            (None, Some(extent)) if (skipped, step) == (Int::ZERO, Int::ONE) => extent,
+            (None, Some(extent)) => {
+                let last = self.body.subtract(extent, Int::ONE)?;
+                self.count_up_to(skipped, last, step)?
+            }
+            (None, None) => refuse!("the extent is unknown, so a section must say where it ends"),
+        };
+        let selection = Selection { skipped, count, step };
+        check_bounds(axis, subscript, selection)?;
+        Ok(selection)
     }
-}
-
-fn quoted(place: &Place<'_>) -> String {
-    format!("`{}`", place.name)
 }
 
 /// Takes the subscripts of one array off `steps`, and adds them to `name`.
@@ -290,7 +302,7 @@ fn take_subscripts<'s>(
 }
 
 /// Refuses what is known to be wrong before the program runs.
-fn check_bounds(axis: &Axis, subscript: &Subscript, skipped: Int, count: Int, step: Int) -> Result<()> {
+fn check_bounds(axis: &Axis, subscript: &Subscript, Selection { skipped, count, step }: Selection) -> Result<()> {
     let wide = |value: Int| value.constant().map(i128::from);
     match (wide(skipped), wide(count), wide(step), axis.extent.and_then(wide)) {
         (_, Some(count @ ..=-1), ..) => refuse!("`{subscript}` has a length of {count}"),

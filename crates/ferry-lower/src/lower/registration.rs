@@ -7,7 +7,7 @@ use std::mem::offset_of;
 
 use ferry_abi::layout::{BinaryDescriptor, ClassicEntry, DeviceImage, VersionedEntry};
 
-use super::ir::{self, Address, Body, Field, record};
+use super::ir::{self, Address, Body, Field, Record, record};
 use super::{Module, Symbol, check_name};
 use crate::Abi;
 use crate::construct::Variable;
@@ -99,16 +99,16 @@ impl Module<'_> {
             ]));
         }
         // The zeros after the count make it the 64-bit field of the classic ABI too.
-        let (ty, value) = record::<BinaryDescriptor>(&[
+        let descriptor = record::<BinaryDescriptor>(&[
             Field::Int { offset: offset_of!(BinaryDescriptor, image_count), bytes: 4, value: images.len() as u64 },
             Field::Pointer { offset: offset_of!(BinaryDescriptor, images), value: &self.table("images", &images) },
             Field::Pointer { offset: offset_of!(BinaryDescriptor, entries_begin), value: &table },
             Field::Pointer { offset: offset_of!(BinaryDescriptor, entries_end), value: &table_end },
         ]);
-        self.constant("descriptor", format!("{ty} {value}"))
+        self.constant("descriptor", descriptor.to_string())
     }
 
-    fn entry(&mut self, Entry { address, name, size }: &Entry) -> (String, String) {
+    fn entry(&mut self, Entry { address, name, size }: &Entry) -> Record {
         let name = &self.text(name);
         match self.abi {
             Abi::Classic => record::<ClassicEntry>(&[
@@ -134,9 +134,9 @@ impl Module<'_> {
         }
     }
 
-    fn table(&mut self, role: &str, records: &[(String, String)]) -> Address {
-        let elements: Vec<_> = records.iter().map(|(ty, value)| format!("\n  {ty} {value}")).collect();
-        self.array(role, records.first().map_or("i8", |(ty, _)| ty), &elements)
+    fn table(&mut self, role: &str, records: &[Record]) -> Address {
+        let elements: Vec<_> = records.iter().map(|record| format!("\n  {record}")).collect();
+        self.array(role, records.first().map_or("i8", |record| &record.ty), &elements)
     }
 }
 
