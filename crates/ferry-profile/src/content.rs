@@ -8,10 +8,11 @@ use ferry_device::{DeviceAddr, DeviceNum, cores};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Profiler;
-use crate::record::{Evidence, Fingerprint, Transfer};
+use crate::record::{Doubt, Evidence, Fingerprint};
 
 /// Data is hashed in pieces, so that threads can share the work and a device can be read through a small buffer.
 const PIECE: usize = 1 << 20;
+/// Less than this is not worth waking another thread for.
 const BYTES_PER_THREAD: usize = 8 << 20;
 
 /// Pieces are summed, in any order, so each one's hash must depend on its place.
@@ -64,12 +65,12 @@ pub fn before(profiler: &Profiler, device: DeviceNum, work: &Work<'_>) {
     if doubts.is_empty() {
         return;
     }
-    let look = |(step, transfer, expected): (usize, Transfer, Fingerprint)| {
+    let look = |Doubt { step, transfer, expected }| {
         // SAFETY: the queue is about to copy between these ranges.
-        let (host, evidence) = (unsafe { on_host(transfer.host) }, Evidence::default());
+        let host = unsafe { on_host(transfer.host) };
         let evidence = match transfer.motion {
-            Motion::FromDevice => Evidence { intact: Some(host == expected), ..evidence },
-            Motion::ToDevice if host != expected => Evidence { content: Some(host), ..evidence },
+            Motion::FromDevice => Evidence { content: None, intact: Some(host == expected) },
+            Motion::ToDevice if host != expected => Evidence { content: Some(host), intact: None },
             Motion::ToDevice => {
                 // SAFETY: as above.
                 let intact = unsafe { device_holds(work, transfer.device, transfer.host.len(), expected) };
@@ -82,6 +83,7 @@ pub fn before(profiler: &Profiler, device: DeviceNum, work: &Work<'_>) {
     profiler.recorder().keep_evidence(evidence);
 }
 
+/// Records finished work, with the fingerprints of what it copied or the audits that its kernel made due.
 pub fn after(profiler: &Profiler, device: DeviceNum, work: &Work<'_>, timing: Timing) {
     let mut recorder = profiler.recorder();
     let started = recorder.stop();

@@ -16,6 +16,7 @@ use ferry_core::{Event, Interest, Observer};
 use ferry_device::DeviceNum;
 use record::Recorder;
 
+/// What to record, and where to write it.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
     /// Whether the summary goes to standard error.
@@ -23,6 +24,7 @@ pub struct Options {
     pub traces: Vec<PathBuf>,
     pub json: Option<PathBuf>,
     pub html: Option<PathBuf>,
+    /// Whether to look for waste, if there is a report to show it in.
     pub waste: bool,
     /// Neighbours on the timeline that together are shorter than this are merged.
     pub granularity: Duration,
@@ -36,6 +38,7 @@ impl Options {
     }
 }
 
+/// The observer that keeps a process's profile.
 pub struct Profiler {
     options: Options,
     /// Where the program has called into the runtime on this thread.
@@ -61,8 +64,10 @@ impl Profiler {
     /// `signal` names what has cut the program short.
     pub fn finish(&self, signal: Option<&'static str>, print: fn(std::fmt::Arguments<'_>)) {
         let mut recorder = self.recorder();
-        if recorder.close(Instant::now(), signal.is_none()) {
-            report::deliver(&recorder, &self.options, signal).inspect(|text| print(format_args!("{text}")));
+        if recorder.close(Instant::now(), signal.is_none())
+            && let Some(text) = report::deliver(&recorder, &self.options, signal)
+        {
+            print(format_args!("{text}"));
         }
     }
 
@@ -72,6 +77,7 @@ impl Profiler {
     }
 }
 
+/// The profiler's lock, held across `fork`.
 pub struct Frozen<'a> {
     profiler: &'a Profiler,
     recorder: MutexGuard<'a, Recorder>,

@@ -31,6 +31,12 @@ static long peak_kib() {
   return usage.ru_maxrss;
 }
 static void hostile(int *data);
+static void recurse(volatile char *outer) {
+  volatile char frame[1000];
+  frame[0] = *outer;
+  recurse(frame);
+  *outer = frame[0];
+}
 
 int main(int, char **argv) {
   static double field[3][1 << 14];
@@ -59,6 +65,11 @@ int main(int, char **argv) {
 #pragma omp target is_device_ptr(nowhere)
     *nowhere = 1;
   }
+  if (is("overflow")) {
+    rlimit stack = {8 << 20, 8 << 20};
+    setrlimit(RLIMIT_STACK, &stack), recurse(argv[0]);
+  }
+  if (is("trap")) raise(SIGTRAP);
   if (is("wait")) {
     puts("waiting"), fflush(stdout);
     for (;;) idle(1000);

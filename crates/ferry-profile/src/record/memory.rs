@@ -1,7 +1,7 @@
 //! The blocks of one device, and whether a kernel could have used each of them since some moment.
 //!
-//! Time here is an epoch, which counts the device's kernels. A kernel can use the blocks that its construct names,
-//! and all that it may have reached through a pointer.
+//! Time here is an epoch, which counts the device's kernels. A block is out of reach until a kernel is given it, or a
+//! block with an attached pointer to it. From then on every kernel may use it, since one may have stored its address.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,12 +12,16 @@ use super::Tally;
 use super::names::SubjectId;
 use super::waste::Audit;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// A block that points to more than this many others is taken to be in reach.
+const MAX_POINTEES: usize = 1024;
+
+/// Who may use a block. It only ever widens.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
-    /// Only a kernel whose construct names the block.
-    Named,
-    /// Any kernel: it is a global, an attached pointer leads to it, or it came from `omp_target_alloc`.
-    AnyKernel,
+    #[default]
+    Nobody,
+    /// A kernel has been given it, it is a global, or it came from `omp_target_alloc`.
+    Kernels,
     /// The program has its device address, and may have given that to a library.
     Anyone,
 }
@@ -30,30 +34,31 @@ pub struct Unread {
     pub epoch: u64,
 }
 
+#[derive(Default)]
 pub struct Block {
     pub len: usize,
     pub subject: SubjectId,
     /// Tells the block from others that have had its address.
     pub serial: u64,
-    /// Whether the program has asked for it, unlike a global.
-    pub allocated: bool,
-    pub reach: Reach,
+    pub is_global: bool,
+    /// The epoch in which it was made.
     pub born: u64,
-    /// The latest epoch whose kernel was given the block.
-    pub given: u64,
+    /// The runtime's time for making it.
+    pub nanos: u64,
+    pub reach: Reach,
+    /// Addresses in the blocks that its attached pointers lead to. They come into reach with it.
+    pointees: Vec<DeviceAddr>,
     /// Counts the copies into it.
     pub writes: u64,
     pub unread: Vec<Unread>,
     pub audit: Option<Audit>,
-    /// The runtime's time for making it.
-    pub nanos: u64,
 }
 
 impl Block {
     pub fn used_since(&self, then: u64, now: u64) -> bool {
         match self.reach {
-            Reach::Named => self.given > then,
-            Reach::AnyKernel => now > then,
+            Reach::Nobody => false,
+            Reach::Kernels => now > then,
             Reach::Anyone => true,
         }
     }
@@ -61,6 +66,7 @@ impl Block {
 
 #[derive(Default)]
 pub struct Memory {
+    /// The device's name, which is empty if it was never used.
     pub name: String,
     pub blocks: BTreeMap<DeviceAddr, Block>,
     pub epoch: u64,
@@ -71,32 +77,12 @@ pub struct Memory {
 
 impl Memory {
     /// A block that is there already stays as it is: another thread may have told of it first.
-    pub fn add(
-        &mut self,
-        address: DeviceAddr,
-        len: usize,
-        subject: SubjectId,
-        reach: Reach,
-        allocated: bool,
-    ) -> &mut Block {
+    pub fn add(&mut self, address: DeviceAddr, len: usize, subject: SubjectId) -> &mut Block {
         self.blocks.entry(address).or_insert_with(|| {
             self.held += len;
             self.peak = self.peak.max(self.held);
             self.serials += 1;
-            let (serial, born) = (self.serials, self.epoch);
-            Block {
-                len,
-                subject,
-                serial,
-                allocated,
-                reach,
-                born,
-                given: 0,
-                writes: 0,
-                unread: Vec::new(),
-                audit: None,
-                nanos: 0,
-            }
+            Block { len, subject, serial: self.serials, born: self.epoch, ..Block::default() }
         })
     }
 
@@ -109,9 +95,51 @@ impl Memory {
         (address.since(begin) < block.len).then_some(block)
     }
 
+    /// Widens the reach of the block that holds `address`, and of all that its attached pointers lead to.
     pub fn widen_reach(&mut self, address: DeviceAddr, reach: Reach) {
-        if let Some(block) = self.holding(address) {
-            block.reach = block.reach.max(reach);
+        let (mut next, mut pending) = (Some(address), Vec::new());
+        while let Some(address) = next {
+            if let Some(block) = self.holding(address).filter(|block| block.reach < reach) {
+                block.reach = reach;
+                pending.extend_from_slice(&block.pointees);
+            }
+            next = pending.pop();
         }
     }
+
+    /// A pointer in the block of `holder` now leads to the block of `pointee`.
+    pub fn attach(&mut self, holder: DeviceAddr, pointee: DeviceAddr) {
+        let reach = match self.holding(holder) {
+            Some(block) if block.pointees.len() < MAX_POINTEES => {
+                if !block.pointees.contains(&pointee) {
+                    block.pointees.push(pointee);
+                }
+                block.reach
+            }
+            Some(block) => block.reach.max(Reach::Kernels),
+            None => Reach::Kernels,
+        };
+        self.widen_reach(pointee, reach);
+    }
+
+    /// A routine has read device memory. A library may have computed that from any block whose address it can have.
+    pub fn read_by_routine(&mut self, address: DeviceAddr) {
+        self.widen_reach(address, Reach::Kernels);
+        self.epoch += 1;
+    }
+}
+
+#[test]
+fn reach_follows_attached_pointers_in_either_order_and_around_cycles() {
+    let mut memory = Memory::default();
+    let blocks @ [root, child, grandchild, late, apart] = [100, 200, 300, 400, 500].map(DeviceAddr);
+    blocks.iter().for_each(|&address| _ = memory.add(address, 100, 0));
+    for (holder, pointee) in [(child, grandchild + 8), (root + 16, child), (grandchild, root), (apart, root)] {
+        memory.attach(holder, pointee);
+    }
+    let in_reach = |memory: &Memory| blocks.map(|address| memory.blocks[&address].reach == Reach::Kernels);
+    assert_eq!(in_reach(&memory), [false; 5]);
+    memory.widen_reach(root, Reach::Kernels);
+    memory.attach(child, late);
+    assert_eq!(in_reach(&memory), [true, true, true, true, false]);
 }

@@ -56,24 +56,22 @@ pub type SubjectId = u32;
 /// A directive, or a call of a routine.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Site {
-    pub position: Option<Position>,
-    /// The return address as a file and an offset from its start, where the position is missing or has no real file.
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// Without a file: the return address, as a binary and an offset from its start.
     pub code: Option<(PathBuf, usize)>,
 }
-
-/// What Flang gives for the file of every directive.
-pub const NO_FILE: &str = "FIRModule";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Variable {
     /// All sections of one array are one variable. The line of its declaration tells it from its namesakes.
     Named { name: String, declared: Option<Position> },
-    /// Known only by the place that mapped, allocated or copied it.
-    Unnamed(SiteId),
+    /// Known only by the place that mapped, allocated or copied it, and its index among that directive's items.
+    Unnamed { site: SiteId, item: Option<u32> },
 }
 
 /// One list item of one directive, or the memory that one call names. Waste is charged to these.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Subject {
     pub site: SiteId,
     /// `None` for a routine.
@@ -99,12 +97,14 @@ pub struct Names {
 impl Names {
     pub fn site(&mut self, location: Location, caller: fn() -> HostAddr) -> SiteId {
         let located = *self.known_locations.entry(location).or_insert_with(|| {
-            let position = location.position()?;
-            let code = (position.file == NO_FILE).then(|| code_at(caller())).flatten();
-            Some(self.sites.number(Site { position: Some(position), code }))
+            let Position { file, line, .. } = location.position()?;
+            // Flang gives a directive no file, and `<procedure>` stands in its place.
+            let file = Some(file).filter(|file| !(location.is_fortran() && file.starts_with('<')));
+            let code = file.is_none().then(|| code_at(caller())).flatten();
+            Some(self.sites.number(Site { file, line: Some(line), code }))
         });
         located.unwrap_or_else(|| {
-            let new = |&address: &HostAddr| self.sites.number(Site { position: None, code: code_at(address) });
+            let new = |&address: &HostAddr| self.sites.number(Site { file: None, line: None, code: code_at(address) });
             *self.known_callers.entry(caller()).or_insert_with_key(new)
         })
     }
@@ -126,18 +126,21 @@ impl Names {
     }
 }
 
-/// `grid.cells[first[0]:n][:]` is a section of `grid.cells`.
+/// `grid.cells[first[0]:n][:]` is a section of `grid.cells`, and Fortran's `u(:,2:n)` of `u`.
 fn without_section(expression: &str) -> &str {
     let mut depth = 0;
-    for (index, character) in expression.char_indices().rev() {
+    let is_outside = |&(_, character): &(usize, char)| {
         match character {
-            ']' => depth += 1,
-            '[' => depth -= 1,
-            _ if depth == 0 => return &expression[..index + character.len_utf8()],
-            _ => {}
+            ']' | ')' => depth += 1,
+            '[' | '(' => depth -= 1,
+            _ => return depth == 0,
         }
+        false
+    };
+    match expression.char_indices().rev().find(is_outside) {
+        Some((index, last)) if last.is_alphanumeric() || last == '_' => &expression[..index + last.len_utf8()],
+        _ => expression,
     }
-    expression
 }
 
 /// The kernel's own list is read, because the dynamic loader's needs a lock that an offloading thread may hold.
@@ -156,8 +159,16 @@ fn code_at(address: HostAddr) -> Option<(PathBuf, usize)> {
 
 #[test]
 fn sections_are_dropped_from_names() {
-    let cases =
-        [("a[0:n]", "a"), ("g.cells[f[0]:n][:]", "g.cells"), ("s[i].p[0:2]", "s[i].p"), ("é", "é"), ("[]", "[]")];
+    let cases = [
+        ("a[0:n]", "a"),
+        ("g.cells[f[0]:n][:]", "g.cells"),
+        ("s[i].p[0:2]", "s[i].p"),
+        ("é", "é"),
+        ("[]", "[]"),
+        ("g%u(:,f(1):n)", "g%u"),
+        ("(*p)[0:n]", "(*p)[0:n]"),
+        ("*(p + 1)", "*(p + 1)"),
+    ];
     for (expression, name) in cases {
         assert_eq!(without_section(expression), name);
     }

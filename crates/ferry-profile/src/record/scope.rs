@@ -1,115 +1,205 @@
-//! One construct or routine while it runs, and which of its list items a copy or a mapping belongs to.
+//! The constructs and routines that are running, from their first event to their last.
+//!
+//! The recorder holds those of all threads, so that a profile that is cut short still shows them.
 
-use std::cmp::Reverse;
+use std::cell::Cell;
 use std::time::Instant;
 
-use ferry_abi::{HostRange, Item, Location, MapType, Role};
+use ferry_abi::{Location, MapType};
 use ferry_core::{Construct, ConstructKind};
-use ferry_device::DeviceAddr;
+use ferry_device::{DeviceAddr, DeviceNum};
 
-use super::names::{Names, SiteId, SubjectId};
-use super::timeline::{Label, Track};
+use super::items::Items;
+use super::names::{SiteId, SubjectId, entry};
+use super::timeline::{Label, RoutineName, Track};
 use super::waste::Evidence;
-
-/// How many items that begin at or below an address are tried. Only mappers make constructs with more.
-const NEARBY: usize = 64;
+use super::{Kernel, Recorder, nanos};
 
 #[derive(Clone, Copy)]
 pub enum Activity {
-    Construct {
-        kind: ConstructKind,
-        nowait: bool,
-    },
-    /// `plain` if its work is one copy between the host and a device, and not a part of some other.
-    Routine {
-        name: &'static &'static str,
-        plain: bool,
-    },
+    Construct { kind: ConstructKind, nowait: bool },
+    Routine { name: RoutineName, between_devices: bool },
+}
+
+/// What a queue is doing for a scope.
+pub struct Working {
+    pub queue: Track,
+    pub label: Label,
+    pub since: Instant,
 }
 
 pub struct Scope {
     /// The scope that this thread was in before: a kernel on a CPU device may call routines.
-    pub outer: Option<usize>,
-    pub thread: Track,
+    outer: Option<usize>,
+    thread: Track,
     pub activity: Activity,
-    pub location: Location,
-    pub site: Option<SiteId>,
+    location: Location,
+    site: Option<SiteId>,
     pub kernel: Option<u32>,
-    pub began: Instant,
+    began: Instant,
     /// When the kernel was announced, until it starts.
     pub launched: Option<Instant>,
     /// The nanoseconds that were the device's or the profiler's, and so not the runtime's.
     pub elsewhere: u64,
-    /// The work that a queue is doing, and since when.
-    pub working: Option<(Track, Label, Instant)>,
+    pub working: Option<Working>,
+    /// Whether it has attached pointers that the device's blocks do not show yet.
     pub attaches: bool,
+    /// Whether it gives the program device addresses.
     pub reveals: bool,
     pub lists: Lists,
+}
+
+impl Scope {
+    pub fn copies_between_devices(&self) -> bool {
+        matches!(self.activity, Activity::Routine { between_devices: true, .. })
+    }
 }
 
 /// They go from one scope to the next, so that a construct allocates nothing.
 #[derive(Default)]
 pub struct Lists {
-    items: Vec<Item>,
-    sorted: bool,
-    /// The mappings that the construct has made or found.
-    pub mappings: Vec<(HostRange, DeviceAddr)>,
+    pub items: Items,
     /// The blocks that it has allocated, with the subject to charge if it was not their first time.
     pub allocated: Vec<(DeviceAddr, Option<SubjectId>)>,
     /// By step of the current batch.
     pub evidence: Vec<Evidence>,
 }
 
-impl Lists {
-    pub fn reset(&mut self, construct: Option<&Construct<'_>>) {
-        self.items.clear();
-        self.mappings.clear();
-        self.allocated.clear();
-        self.sorted = false;
-        let Some(Construct { items, .. }) = construct else { return };
-        self.items.extend(items.iter().filter(|item| item.role != Role::Literal).map(|item| match item.role {
-            Role::Strided => Item { len: items.strided(item).extent().len(), ..*item },
-            _ => *item,
-        }));
+// Neither has a destructor, so they outlast exit.
+thread_local! {
+    /// The place of this thread's innermost scope.
+    static CURRENT: Cell<Option<usize>> = const { Cell::new(None) };
+    static TRACK: Cell<Option<Track>> = const { Cell::new(None) };
+}
+
+#[derive(Default)]
+pub struct Scopes {
+    places: Vec<Option<Scope>>,
+    /// The places that are free, each with the lists of an earlier scope.
+    vacancies: Vec<(usize, Lists)>,
+    /// How many threads have used a device.
+    pub threads: u32,
+}
+
+impl Scopes {
+    /// The innermost scope of this thread.
+    pub fn current(&mut self) -> Option<&mut Scope> {
+        self.places.get_mut(CURRENT.get()?)?.as_mut()
     }
 
-    /// The innermost item that covers `range`, and if possible has one of `flags`.
-    pub fn item(&mut self, names: &mut Names, range: HostRange, flags: MapType) -> Option<&Item> {
-        if !std::mem::replace(&mut self.sorted, true) {
-            self.share_names(names);
-            self.items.sort_unstable_by_key(|item| (item.begin, Reverse(item.len)));
+    pub fn thread_track(&mut self) -> Track {
+        TRACK.get().unwrap_or_else(|| {
+            let track = Track::Thread(self.threads);
+            self.threads = self.threads.saturating_add(1);
+            TRACK.set(Some(track));
+            track
+        })
+    }
+
+    /// Makes this thread a new one, for the child of a `fork`.
+    pub fn forget_thread() {
+        CURRENT.set(None);
+        TRACK.set(None);
+    }
+}
+
+impl Recorder {
+    pub(super) fn begin(&mut self, activity: Activity, construct: Option<&Construct<'_>>) {
+        let scopes = &mut self.scopes;
+        let (place, mut lists) = scopes.vacancies.pop().unwrap_or_else(|| (scopes.places.len(), Lists::default()));
+        lists.items.reset(construct);
+        lists.allocated.clear();
+        let location = construct.map_or_else(Location::default, |construct| construct.location);
+        // Finding a site may read the stack. A `target` on data that is present needs none after its first launch.
+        let is_target = matches!(activity, Activity::Construct { kind: ConstructKind::Target, .. });
+        let scope = Scope {
+            outer: CURRENT.replace(Some(place)),
+            thread: scopes.thread_track(),
+            activity,
+            location,
+            site: (!is_target).then(|| self.names.site(location, self.caller)),
+            kernel: None,
+            launched: None,
+            elsewhere: 0,
+            working: None,
+            attaches: false,
+            reveals: construct.is_some_and(|construct| construct.items.any(MapType::RETURN_PARAM)),
+            lists,
+            began: Instant::now(),
+        };
+        *entry(&mut scopes.places, place as u32) = Some(scope);
+    }
+
+    pub(super) fn site(&mut self) -> Option<SiteId> {
+        let scope = self.scopes.current()?;
+        Some(*scope.site.get_or_insert_with(|| self.names.site(scope.location, self.caller)))
+    }
+
+    pub(super) fn launch(&mut self, symbol: &str) {
+        let launched = Some(Instant::now());
+        let number = match self.kernel_numbers.get(symbol) {
+            Some(&number) => number,
+            None => {
+                let Some(site) = self.site() else { return };
+                self.kernel_numbers.insert(symbol.into(), self.kernels.len() as u32);
+                self.kernels.push(Kernel { symbol: symbol.into(), site, launches: 0, nanos: 0 });
+                self.kernels.len() as u32 - 1
+            }
+        };
+        self.kernels[number as usize].launches += 1;
+        if let Some(scope) = self.scopes.current() {
+            (scope.kernel, scope.launched) = (Some(number), launched);
         }
-        let below = &self.items[..self.items.partition_point(|item| item.begin <= range.begin)];
-        let has_bytes = |item: &&Item| matches!(item.role, Role::Storage | Role::Private | Role::Strided);
-        let mut covering = below.iter().rev().take(NEARBY).filter(has_bytes).filter(|item| item.range().covers(range));
-        covering.clone().find(|item| item.flags.intersects(flags)).or_else(|| covering.next())
     }
 
-    /// Flang names an array's descriptor and not its data; clang names a struct's members and not the struct.
-    fn share_names(&mut self, names: &mut Names) {
-        for index in 1..self.items.len() {
-            let [first, member] = &mut self.items[index - 1..=index] else { continue };
-            if member.flags.intersects(MapType::MEMBER_OF) {
-                match (names.item(first.name), names.item(member.name)) {
-                    (Some(_), None) => member.name = first.name,
-                    (None, Some(_)) => first.name = member.name,
-                    _ => {}
-                }
+    pub(super) fn end(&mut self, device: DeviceNum) {
+        let now = Instant::now();
+        let Some(place) = CURRENT.get() else { return };
+        let Some(mut scope) = self.scopes.places.get_mut(place).and_then(Option::take) else { return };
+        CURRENT.set(scope.outer);
+        let own = nanos(now - scope.began).saturating_sub(scope.elsewhere);
+        self.runtime_nanos += own;
+        let memory = entry(&mut self.memories, device.0);
+        // The pool is not timed by itself, so each mapping gets an equal part of the runtime's time.
+        let share = own / scope.lists.items.mappings.len().max(1) as u64;
+        for &(address, repeated) in &scope.lists.allocated {
+            memory.blocks.entry(address).and_modify(|block| block.nanos = share);
+            if let Some(subject) = repeated {
+                self.waste.account(subject).repeated_allocations.nanos += share;
             }
         }
+        if self.seeks_waste {
+            scope.expose(memory);
+        }
+        self.draw(&scope, now);
+        self.scopes.vacancies.push((place, scope.lists));
     }
 
-    /// Whether the kernel can reach a mapping of its construct. It cannot if one clause maps it, the region does not
-    /// mention that variable, and no other item points into it.
-    pub fn kernel_refers_to(&self, mapping: HostRange) -> bool {
-        let mut items = self.items.iter().filter(|item| item.role != Role::Attach);
-        let idle = |item: &&Item| {
-            item.role == Role::Storage
-                && !item.flags.intersects(MapType::TARGET_PARAM | MapType::MEMBER_OF | MapType::PTR_AND_OBJ)
-                && !item.from_mapper
-                && mapping.holds(item.begin)
+    /// Ends the scopes of all threads at `now`, and says whether there were any.
+    pub(super) fn cut_short(&mut self, now: Instant) -> bool {
+        // Nothing of the program's threads is freed: one of them may have stopped with its heap locked.
+        std::mem::take(&mut self.scopes.vacancies).leak();
+        let places = std::mem::take(&mut self.scopes.places).leak();
+        for scope in places.iter().flatten() {
+            if let Some(Working { queue, label, since }) = scope.working {
+                if let Label::Kernel(kernel) = label {
+                    self.kernels[kernel as usize].nanos += nanos(now - since);
+                }
+                self.add_span(queue, since..now, label, 0);
+            }
+            self.draw(scope, now);
+        }
+        places.iter().any(Option::is_some)
+    }
+
+    fn draw(&mut self, scope: &Scope, ended: Instant) {
+        let label = match (scope.activity, scope.kernel, scope.site) {
+            _ if scope.outer.is_some() => return,
+            (Activity::Construct { nowait, .. }, Some(kernel), _) => Label::Target { kernel, nowait },
+            (Activity::Construct { kind, nowait }, None, Some(site)) => Label::Data { kind, nowait, site },
+            (Activity::Routine { name, .. }, _, Some(site)) => Label::Routine { name, site },
+            (_, _, None) => return,
         };
-        let Some(idle) = (self.items.len() <= NEARBY).then(|| items.clone().find(idle)).flatten() else { return true };
-        items.any(|item| !std::ptr::eq(item, idle) && (mapping.holds(item.begin) || item.base == idle.base))
+        self.add_span(scope.thread, scope.began..ended, label, 0);
     }
 }

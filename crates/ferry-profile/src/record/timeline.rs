@@ -8,7 +8,7 @@ use ferry_device::DeviceNum;
 use super::Direction;
 use super::names::{SiteId, VariableId};
 
-pub const MAX_SPANS: usize = 200_000;
+const MAX_SPANS: usize = 200_000;
 /// Threads and queues after this many are counted in the totals only.
 const MAX_TRACKS: usize = 2048;
 
@@ -18,6 +18,9 @@ pub enum Track {
     Thread(u32),
     Queue(DeviceNum, u32),
 }
+
+/// One word wide, which keeps a span small.
+pub type RoutineName = &'static &'static str;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Label {
@@ -32,7 +35,7 @@ pub enum Label {
         site: SiteId,
     },
     Routine {
-        name: &'static &'static str,
+        name: RoutineName,
         site: SiteId,
     },
     Kernel(u32),

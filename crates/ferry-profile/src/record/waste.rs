@@ -11,17 +11,16 @@ use ferry_core::Motion;
 use ferry_device::{DeviceAddr, DeviceNum};
 use foldhash::{HashMap, HashSet};
 
-use super::Tally;
-use super::memory::{Block, Memory, Reach, Unread};
+use super::memory::{Block, Memory, Unread};
 use super::names::{Subject, SubjectId, VariableId, entry};
+use super::{Account, Tally};
 
 /// Scalars, small structs and array descriptors travel with their region, and are never called waste.
 pub const MIN_BYTES: usize = 256;
 /// When a table of the past grows beyond this, it starts again.
 const MAX_REMEMBERED: usize = 1 << 16;
+/// How many uploads to one block are followed until a kernel runs.
 const MAX_UNREAD: usize = 16;
-/// A subject's first doubts are all looked into, and after them one in this many.
-const LOOKS: u64 = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Fingerprint {
@@ -45,48 +44,13 @@ pub struct Evidence {
     pub intact: Option<bool>,
 }
 
-/// A wish to know whether a kernel has overwritten what `subject` uploaded.
+/// A request to check whether a kernel has overwritten what `subject` uploaded.
 #[derive(Debug, Clone, Copy)]
 pub struct Audit {
     pub device: DeviceAddr,
     pub len: usize,
     pub expected: Fingerprint,
     subject: SubjectId,
-}
-
-/// What one subject has done, and how much of that was needless.
-#[derive(Default)]
-pub struct Account {
-    pub uploads: Tally,
-    pub downloads: Tally,
-    pub allocations: Tally,
-    pub duplicate_uploads: Tally,
-    /// Duplicates, unless it turns out that the kernels of the subject that sent the bytes before overwrite them.
-    pub resent: HashMap<SubjectId, Tally>,
-    pub duplicate_downloads: Tally,
-    /// Uploads of what a download had just brought, and the subject of that download.
-    pub sent_back: Tally,
-    pub fetched_by: Option<SubjectId>,
-    /// Downloads of what an upload had just sent.
-    pub came_back: Tally,
-    pub repeated_allocations: Tally,
-    pub unused_uploads: Tally,
-    pub unused_allocations: Tally,
-    /// Whether some upload brought the device news of a range that it had had before.
-    pub refreshes: bool,
-    /// Whether an audit has found its upload overwritten.
-    pub overwritten: bool,
-    audited: bool,
-    doubts: u64,
-    /// What the latest look at a destination found. It stands for those that are skipped.
-    found_changed: bool,
-}
-
-impl Account {
-    fn deserves_look(&mut self) -> bool {
-        self.doubts += 1;
-        self.doubts <= LOOKS || self.doubts.is_multiple_of(LOOKS)
-    }
 }
 
 /// The latest copy of a host range.
@@ -99,9 +63,22 @@ struct Known {
     /// For a download of what a kernel had changed: its time.
     fetch_nanos: Option<u64>,
     device: DeviceAddr,
-    /// The block's serial and its count of writes, if there was a block.
-    block: Option<(u64, u64)>,
+    /// A private copy has no block.
+    block: Option<Version>,
     epoch: u64,
+}
+
+/// One block between two copies into it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Version {
+    serial: u64,
+    writes: u64,
+}
+
+impl Version {
+    fn of(block: &Block) -> Self {
+        Self { serial: block.serial, writes: block.writes }
+    }
 }
 
 /// Where the bytes of the latest copy are now, seen from a new copy of the same host range.
@@ -120,11 +97,11 @@ enum Standing {
 impl Known {
     fn standing(&self, memory: &mut Memory, transfer: Transfer, private: bool) -> Standing {
         let now = memory.epoch;
-        let block = memory.holding(self.device).filter(|block| Some(block.serial) == self.block.map(|it| it.0));
+        let block = memory.holding(self.device).filter(|block| Some(block.serial) == self.block.map(|it| it.serial));
         match block {
             None if private || self.block.is_some() => Standing::Gone,
             _ if self.device != transfer.device => Standing::Elsewhere,
-            Some(block) if self.block == Some((block.serial, block.writes)) && !block.used_since(self.epoch, now) => {
+            Some(block) if self.block == Some(Version::of(block)) && !block.used_since(self.epoch, now) => {
                 Standing::Untouched
             }
             _ => Standing::Touched,
@@ -133,7 +110,13 @@ impl Known {
 }
 
 /// Storage that may be allocated again: a variable's host range, or a size that one call asks for.
-type Storage = (DeviceNum, VariableId, HostAddr, usize);
+#[derive(PartialEq, Eq, Hash)]
+pub struct Storage {
+    pub device: DeviceNum,
+    pub variable: VariableId,
+    pub host: HostAddr,
+    pub len: usize,
+}
 
 #[derive(Default)]
 pub struct Waste {
@@ -194,17 +177,12 @@ impl Waste {
                 _ => false,
             };
         // Hashing an upload early costs nothing more, and the device is read only if the hash matches.
-        (in_doubt && (account.doubts < LOOKS || account.deserves_look())).then_some(known.content)
+        (in_doubt && account.may_deserve_look()).then_some(known.content)
     }
 
-    pub fn copied(
-        &mut self,
-        memory: &mut Memory,
-        copying: Copying,
-        content: Fingerprint,
-        intact: Option<bool>,
-        cost: Tally,
-    ) {
+    /// Judges a copy that has been made, and remembers it.
+    pub fn copied(&mut self, memory: &mut Memory, copying: Copying, evidence: Evidence, cost: Tally) {
+        let Evidence { content: Some(content), intact } = evidence else { return };
         let Copying { transfer, id, subject, .. } = copying;
         let latest = self.known.get(&copying.key()).copied();
         self.aliases.extend(latest.map(|known| [known.variable, subject.variable]).filter(|[one, other]| one != other));
@@ -213,29 +191,16 @@ impl Waste {
         let earlier = latest.filter(related);
         let earlier = earlier.map(|known| (known, known.standing(memory, transfer, subject.private)));
         let earlier = earlier.filter(|(_, standing)| *standing != Standing::Elsewhere);
-        let account = self.account(id);
         if let Some(intact) = intact {
-            account.found_changed = !intact;
-            account.doubts += u64::from(account.doubts < LOOKS);
+            self.account(id).looked(intact);
         }
-        let mut fetch_nanos = None;
-        match transfer.motion {
-            Motion::ToDevice => self.uploaded(memory, copying, content, earlier, cost),
-            Motion::FromDevice => {
-                account.downloads += cost;
-                match earlier.filter(|(known, standing)| known.content == content && *standing != Standing::Gone) {
-                    None => fetch_nanos = Some(cost.nanos),
-                    Some(_) if account.found_changed => {}
-                    Some((known, _)) if known.motion == Motion::ToDevice => account.came_back += cost,
-                    Some((known, standing)) => {
-                        fetch_nanos = known.fetch_nanos;
-                        if standing == Standing::Untouched || !content.blank {
-                            account.duplicate_downloads += cost;
-                        }
-                    }
-                }
+        let fetch_nanos = match transfer.motion {
+            Motion::ToDevice => {
+                self.uploaded(memory, copying, content, earlier, cost);
+                None
             }
-        }
+            Motion::FromDevice => self.downloaded(id, content, earlier, cost),
+        };
         if self.known.len() >= MAX_REMEMBERED {
             self.known.clear();
         }
@@ -246,10 +211,36 @@ impl Waste {
             variable: subject.variable,
             fetch_nanos,
             device: transfer.device,
-            block: memory.holding(transfer.device).map(|block| (block.serial, block.writes)),
+            block: memory.holding(transfer.device).map(|block| Version::of(block)),
             epoch: memory.epoch,
         };
         self.known.insert(copying.key(), known);
+    }
+
+    /// Returns the time of the download that brought these bytes, if a kernel made them.
+    fn downloaded(
+        &mut self,
+        id: SubjectId,
+        content: Fingerprint,
+        earlier: Option<(Known, Standing)>,
+        cost: Tally,
+    ) -> Option<u64> {
+        let account = self.account(id);
+        account.downloads += cost;
+        match earlier.filter(|(known, standing)| known.content == content && *standing != Standing::Gone) {
+            None => Some(cost.nanos),
+            Some(_) if account.found_changed => None,
+            Some((known, _)) if known.motion == Motion::ToDevice => {
+                account.came_back += cost;
+                None
+            }
+            Some((known, standing)) => {
+                if standing == Standing::Untouched || !content.blank {
+                    account.duplicate_downloads += cost;
+                }
+                known.fetch_nanos
+            }
+        }
     }
 
     fn uploaded(
@@ -322,7 +313,7 @@ impl Waste {
 
     /// Says whether the same storage has been allocated and freed before.
     pub fn allocated(&mut self, id: SubjectId, storage: Storage) -> bool {
-        let (repeated, cost) = (self.freed.contains(&storage), Tally::one(storage.3, 0));
+        let (repeated, cost) = (self.freed.contains(&storage), Tally::one(storage.len, 0));
         let account = self.account(id);
         account.allocations += cost;
         if repeated {
@@ -343,16 +334,8 @@ impl Waste {
         for upload in block.unread.iter().filter(|upload| !block.used_since(upload.epoch, now)) {
             self.account(upload.subject).unused_uploads += upload.cost;
         }
-        if block.allocated && block.len >= MIN_BYTES && !block.used_since(block.born, now) {
+        if !block.is_global && block.len >= MIN_BYTES && !block.used_since(block.born, now) {
             self.account(block.subject).unused_allocations += Tally::one(block.len, block.nanos);
         }
-    }
-}
-
-impl Memory {
-    /// A routine has read device memory. A library may have computed that from any block whose address it can have.
-    pub fn read_by_routine(&mut self, address: DeviceAddr) {
-        self.widen_reach(address, Reach::AnyKernel);
-        self.epoch += 1;
     }
 }

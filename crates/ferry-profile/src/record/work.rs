@@ -6,14 +6,23 @@ use ferry_abi::{HostRange, MapType};
 use ferry_core::{Job, Motion, Timing};
 use ferry_device::{DeviceAddr, DeviceNum, Op, Rect};
 
+use super::memory::Reach;
 use super::names::{SubjectId, entry};
-use super::scope::Activity;
+use super::scope::Working;
 use super::timeline::{Label, Track};
 use super::waste::{Audit, Copying, Evidence, Fingerprint, MIN_BYTES, Transfer};
-use super::{Direction, LOCAL, Recorder, Tally, nanos};
+use super::{Direction, Recorder, Tally, nanos};
 
 /// The time of a batch is shared by bytes, and each step counts as this many more.
 const STEP_BYTES: usize = 256;
+
+/// A copy whose destination may or may not still hold what it last did.
+pub struct Doubt {
+    /// Its place in the batch.
+    pub step: usize,
+    pub transfer: Transfer,
+    pub expected: Fingerprint,
+}
 
 /// One copy or fill.
 #[derive(Clone, Copy)]
@@ -65,8 +74,7 @@ impl Step {
 impl Recorder {
     /// Whether this thread's copies are to be looked at. Those that load an image have no scope.
     fn inspects(&mut self) -> bool {
-        self.seeks_waste
-            && self.scope().is_some_and(|it| !matches!(it.activity, Activity::Routine { plain: false, .. }))
+        self.seeks_waste && self.scopes.current().is_some_and(|scope| !scope.copies_between_devices())
     }
 
     fn subject_of(&mut self, device: DeviceNum, step: Step) -> Option<SubjectId> {
@@ -74,23 +82,24 @@ impl Recorder {
         self.subject(device, step.host, step.device, flags)
     }
 
-    /// Returns the steps whose destinations should be looked at first, and what each is thought to hold.
-    pub fn start(&mut self, device: DeviceNum, queue: u32, job: Job<'_>) -> Vec<(usize, Transfer, Fingerprint)> {
-        let since = self.scope().and_then(|scope| scope.launched.take()).unwrap_or_else(Instant::now);
+    /// The work is about to start. Returns the steps whose destinations should be looked at first.
+    pub fn start(&mut self, device: DeviceNum, queue: u32, job: Job<'_>) -> Vec<Doubt> {
+        let since = self.scopes.current().and_then(|scope| scope.launched.take()).unwrap_or_else(Instant::now);
         let mut doubts = Vec::new();
         if !matches!(job, Job::Kernel(_)) && self.inspects() {
             doubts.extend(Step::all(job).filter_map(|(index, step)| {
                 let (transfer, id) = (step.transfer()?, self.subject_of(device, step)?);
                 let copying = Copying { device, transfer, id, subject: self.names.subjects[id] };
-                Some((index, transfer, self.waste.doubt(entry(&mut self.memories, device.0), copying)?))
+                let expected = self.waste.doubt(entry(&mut self.memories, device.0), copying)?;
+                Some(Doubt { step: index, transfer, expected })
             }));
         }
-        if let Some(scope) = self.scope() {
+        if let Some(scope) = self.scopes.current() {
             let label = match job {
                 Job::Kernel(_) => scope.kernel.map(Label::Kernel),
                 _ => Step::all(job).next().map(|(_, step)| Label::Copy(step.direction, None)),
             };
-            scope.working = label.map(|label| (Track::Queue(device, queue), label, since));
+            scope.working = label.map(|label| Working { queue: Track::Queue(device, queue), label, since });
             scope.lists.evidence.clear();
         }
         doubts
@@ -98,20 +107,20 @@ impl Recorder {
 
     /// The work has ended. Returns when the profiler first heard of it.
     pub fn stop(&mut self) -> Option<Instant> {
-        self.scope()?.working.take().map(|(_, _, since)| since)
+        self.scopes.current()?.working.take().map(|working| working.since)
     }
 
     /// The steps whose bytes have yet to be fingerprinted.
     pub fn unseen(&mut self, job: Job<'_>) -> Vec<(usize, HostRange)> {
         let inspects = self.inspects();
-        let Some(scope) = self.scope().filter(|_| inspects) else { return Vec::new() };
+        let Some(scope) = self.scopes.current().filter(|_| inspects) else { return Vec::new() };
         let unseen =
             |&(index, _): &(usize, Step)| scope.lists.evidence.get(index).is_none_or(|it| it.content.is_none());
         Step::all(job).filter(unseen).filter_map(|(index, step)| Some((index, step.transfer()?.host))).collect()
     }
 
     pub fn keep_evidence(&mut self, evidence: Vec<(usize, Evidence)>) {
-        let Some(scope) = self.scope() else { return };
+        let Some(scope) = self.scopes.current() else { return };
         for (index, new) in evidence {
             let kept = entry(&mut scope.lists.evidence, index as u32);
             *kept = Evidence { content: new.content.or(kept.content), intact: new.intact.or(kept.intact) };
@@ -120,8 +129,8 @@ impl Recorder {
 
     pub fn finish_copy(&mut self, device: DeviceNum, queue: u32, job: Job<'_>, timing: Timing) {
         let (inspects, took) = (self.inspects(), nanos(timing.on_device()));
-        let Some(scope) = self.scope() else { return };
-        let between_devices = matches!(scope.activity, Activity::Routine { plain: false, .. });
+        let Some(scope) = self.scopes.current() else { return };
+        let between_devices = scope.copies_between_devices();
         let weight: usize = Step::all(job).map(|(_, step)| step.bytes + STEP_BYTES).sum();
         if weight == 0 {
             return;
@@ -144,44 +153,43 @@ impl Recorder {
             bytes += step.bytes as u64;
 
             let memory = entry(&mut self.memories, device.0);
-            let Evidence { content, intact } = evidence.get(index).copied().unwrap_or_default();
-            if let (true, Some(transfer), Some(content)) = (inspects, step.transfer(), content) {
+            let evidence = evidence.get(index).copied().unwrap_or_default();
+            if let Some(transfer) = step.transfer().filter(|_| inspects && evidence.content.is_some()) {
                 // Mending it would save the host's whole wait, and not only the device's time.
                 let cost = Tally::one(step.bytes, share(nanos(timing.on_host())));
-                self.waste.copied(memory, Copying { device, transfer, id, subject }, content, intact, cost);
+                self.waste.copied(memory, Copying { device, transfer, id, subject }, evidence, cost);
             } else if step.direction != Direction::Download {
                 let has_gaps = matches!(job, Job::Rect(_));
                 self.waste.written(memory, step.device, if has_gaps { 0 } else { step.bytes });
             }
         }
         if let Some(label) = label {
-            self.add_span(Track::Queue(device, queue), timing.ended - timing.on_device(), timing.ended, label, bytes);
+            self.add_span(Track::Queue(device, queue), timing.ended - timing.on_device()..timing.ended, label, bytes);
         }
     }
 
     /// Returns the uploads that the kernel is suspected of leaving alone.
     pub fn finish_kernel(&mut self, device: DeviceNum, queue: u32, timing: Timing) -> Vec<Audit> {
         let mut audits = Vec::new();
-        let scope = LOCAL.get().scope.and_then(|place| self.scopes.get_mut(place)?.as_mut());
-        let Some((kernel, scope)) = scope.and_then(|scope| Some((scope.kernel?, scope))) else { return audits };
+        let Some(scope) = self.scopes.current() else { return audits };
+        let Some(kernel) = scope.kernel else { return audits };
         let took = timing.on_device();
         scope.elsewhere += nanos(took);
         self.kernels[kernel as usize].nanos += nanos(took);
         if self.seeks_waste {
             let memory = entry(&mut self.memories, device.0);
             memory.epoch += 1;
-            memory.expose(scope);
-            for &(host, address) in scope.lists.mappings.iter().filter(|(host, _)| host.len() >= MIN_BYTES) {
-                let epoch = memory.epoch;
-                if let Some(block) = memory.holding(address) {
-                    if scope.lists.kernel_refers_to(host) {
-                        block.given = epoch;
-                    }
-                    audits.extend(self.waste.audit(block));
+            scope.expose(memory);
+            let items = &scope.lists.items;
+            for mapping in &items.mappings {
+                let Some(block) = memory.holding(mapping.device) else { continue };
+                audits.extend(self.waste.audit(block));
+                if block.reach == Reach::Nobody && items.kernel_refers_to(mapping.host) {
+                    memory.widen_reach(mapping.device, Reach::Kernels);
                 }
             }
         }
-        self.add_span(Track::Queue(device, queue), timing.ended - took, timing.ended, Label::Kernel(kernel), 0);
+        self.add_span(Track::Queue(device, queue), timing.ended - took..timing.ended, Label::Kernel(kernel), 0);
         audits
     }
 }

@@ -8,11 +8,12 @@ use serde::Serialize;
 use super::symbols::{Place, Symbols};
 use super::units::{counted, size};
 use crate::record::names::Subject;
-use crate::record::waste::Account;
-use crate::record::{Recorder, Tally};
+use crate::record::{Account, Recorder, Tally};
 
 /// An implicit map is worth a word if it moves this much for each launch.
 const MUCH_BYTES: u64 = 16 << 10;
+/// A directive that has copied this often is taken to be in a loop.
+const LOOP_STEPS: u64 = 4;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
@@ -75,7 +76,7 @@ pub fn gather(recorder: &Recorder, symbols: &Symbols, families: &[usize]) -> Vec
         needs.upload |= account.uploads.count
             > account.unused_uploads.count.max(duplicates(recorder, account).count + account.sent_back.count);
         needs.refresh |= account.refreshes || account.overwritten;
-        needs.download |= account.downloads.count > habitual(account.came_back, account).count;
+        needs.download |= account.downloads.count > if_regular(account.came_back, account).count;
     }
     let advise = |(subject, account): (&Subject, &Account)| {
         let findings = findings(recorder, symbols, subject, account);
@@ -84,7 +85,7 @@ pub fn gather(recorder: &Recorder, symbols: &Symbols, families: &[usize]) -> Vec
         let variable = expression.unwrap_or(&symbols.variables[subject.variable as usize]).clone();
         let place = symbols.sites[subject.site as usize].clone();
         let has = |kind| findings.iter().any(|finding| finding.kind == kind);
-        let wording = Wording { item: expression.map_or("...", |it| it), fortran: place.is_fortran(), subject };
+        let wording = Wording { item: expression.map_or("...", |it| it), fortran: symbols.is_fortran(&place), subject };
         let help = wording.help(has, account, needs[families[subject.variable as usize]]);
         Some(Advice { variable, place, nanos, findings, help })
     };
@@ -102,8 +103,13 @@ fn saving(findings: &[Finding], account: &Account) -> Option<u64> {
 }
 
 /// A kernel that happens to change nothing now and then is no reason to stop fetching its results.
-fn habitual(downloads: Tally, account: &Account) -> Tally {
+fn if_regular(downloads: Tally, account: &Account) -> Tally {
     if downloads.count >= 2 && 2 * downloads.count >= account.downloads.count { downloads } else { Tally::default() }
+}
+
+/// The first or the last step of a loop often makes a copy that only the others need. That is no reason to change it.
+fn unless_lone(uploads: Tally, account: &Account) -> Tally {
+    if uploads.count == 1 && account.uploads.count >= LOOP_STEPS { Tally::default() } else { uploads }
 }
 
 fn duplicates(recorder: &Recorder, account: &Account) -> Tally {
@@ -115,18 +121,22 @@ fn duplicates(recorder: &Recorder, account: &Account) -> Tally {
 
 fn findings(recorder: &Recorder, symbols: &Symbols, subject: &Subject, account: &Account) -> Vec<Finding> {
     let fetched_at = account.fetched_by.map(|by| &symbols.sites[recorder.names.subjects[by].site as usize]);
-    let sent_back = format!("sent back, unchanged, what was fetched at {}", fetched_at.unwrap_or(&Place::default()));
-    let (refetched, came_back) = (habitual(account.duplicate_downloads, account), habitual(account.came_back, account));
+    let sent_back_text =
+        format!("sent back, unchanged, what was fetched at {}", fetched_at.unwrap_or(&Place::default()));
+    let (refetched, came_back) =
+        (if_regular(account.duplicate_downloads, account), if_regular(account.came_back, account));
+    let [resent, sent_back, unused] =
+        [duplicates(recorder, account), account.sent_back, account.unused_uploads].map(|it| unless_lone(it, account));
 
     let (uploads, downloads) = ((account.uploads, "upload"), (account.downloads, "download"));
     let allocations = (account.allocations, "allocation");
     let candidates = [
-        (Kind::DuplicateTransfer, duplicates(recorder, account), uploads, "sent bytes that the device already had"),
+        (Kind::DuplicateTransfer, resent, uploads, "sent bytes that the device already had"),
         (Kind::DuplicateTransfer, refetched, downloads, "fetched bytes that the host already had"),
-        (Kind::RoundTrip, account.sent_back, uploads, &sent_back),
+        (Kind::RoundTrip, sent_back, uploads, &sent_back_text),
         (Kind::RoundTrip, came_back, downloads, "fetched, unchanged, what the host had sent"),
         (Kind::RepeatedAllocation, account.repeated_allocations, allocations, "made again what had been freed"),
-        (Kind::UnusedTransfer, account.unused_uploads, uploads, "sent bytes that no kernel got to see"),
+        (Kind::UnusedTransfer, unused, uploads, "sent bytes that no kernel got to see"),
         (Kind::UnusedAllocation, account.unused_allocations, allocations, "made storage that no kernel used"),
     ];
     let found = candidates.into_iter().filter(|(_, wasted, ..)| wasted.count != 0);
@@ -149,6 +159,7 @@ fn implicit_map(subject: &Subject, account: &Account) -> Option<Finding> {
     Some(Finding { kind: Kind::ImplicitMap, wasted, detail })
 }
 
+/// What the advice for one subject is written with.
 struct Wording<'a> {
     item: &'a str,
     fortran: bool,

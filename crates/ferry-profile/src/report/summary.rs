@@ -123,7 +123,7 @@ fn traffic(recorder: &Recorder, symbols: &Symbols, families: &[usize]) -> Vec<Tr
         let row = rows.entry((families[number], name)).or_insert_with(|| {
             let declared = match &recorder.names.variables.all()[number] {
                 Variable::Named { declared, .. } => declared.as_ref().map(Place::of),
-                Variable::Unnamed(_) => None,
+                Variable::Unnamed { .. } => None,
             };
             Traffic { name: name.clone(), declared, ..Traffic::default() }
         });

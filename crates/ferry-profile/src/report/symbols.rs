@@ -1,18 +1,23 @@
 //! What the program's places, kernels and variables are called in a report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::io::Read;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use cpp_demangle::DemangleOptions;
-use ferry_core::ConstructKind;
+use object::LittleEndian;
+use object::elf::{FileHeader64, PT_LOAD};
+use object::read::elf::{FileHeader, ProgramHeader};
 use serde::Serialize;
 
-use crate::record::names::{NO_FILE, Site, Variable};
+use crate::record::names::{Site, Variable};
 use crate::record::timeline::{Label, Track};
 use crate::record::{Direction, Recorder};
+
+/// How the names that Flang mangles start.
+const FLANG_PREFIX: &str = "_Q";
 
 /// A line of the source or, without debug information, what is known instead.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -38,13 +43,7 @@ impl fmt::Display for Place {
 
 impl Place {
     pub fn of(position: &ferry_abi::Position) -> Self {
-        let file = Some(position.file.clone()).filter(|file| file != NO_FILE);
-        Self { file, line: Some(position.line), address: None }
-    }
-
-    pub fn is_fortran(&self) -> bool {
-        let extension = self.file.as_ref().and_then(|file| file.rsplit_once('.'));
-        extension.is_some_and(|(_, extension)| extension.starts_with(['f', 'F']))
+        Self { file: Some(position.file.clone()), line: Some(position.line), address: None }
     }
 }
 
@@ -54,22 +53,30 @@ pub struct Symbols {
     pub kernels: Vec<(String, Place)>,
     pub variables: Vec<String>,
     devices: Vec<String>,
+    has_fortran_kernels: bool,
 }
 
 impl Symbols {
     pub fn new(recorder: &Recorder) -> Self {
-        let sites = places(recorder.names.sites.all());
-        let kernels = recorder.kernels.iter().map(|kernel| {
+        let mut sites = places(recorder.names.sites.all());
+        let (mut kernels, mut has_fortran_kernels) = (Vec::new(), false);
+        for kernel in &recorder.kernels {
             let (function, line) = enclosing_function(&kernel.symbol);
-            let place = &sites[kernel.site as usize];
-            (demangle(function), Place { line: place.line.or(line), ..place.clone() })
-        });
-        let variables = recorder.names.variables.all().iter().map(|variable| match variable {
-            Variable::Named { name, .. } => demangle(name),
-            Variable::Unnamed(site) => format!("data from {}", sites[*site as usize]),
-        });
+            // A kernel's name has the line of its directive. Debug information may have a neighbour's, or none.
+            let place = &mut sites[kernel.site as usize];
+            place.line = recorder.names.sites[kernel.site].line.or(line).or(place.line);
+            kernels.push((demangle(function), place.clone()));
+            has_fortran_kernels |= function.starts_with(FLANG_PREFIX);
+        }
+        let variables = variable_names(recorder.names.variables.all(), &sites);
         let devices = recorder.memories.iter().map(|memory| memory.name.clone()).collect();
-        Self { kernels: kernels.collect(), variables: variables.collect(), sites, devices }
+        Self { kernels, variables, sites, devices, has_fortran_kernels }
+    }
+
+    /// Whether a directive at `place` is written in Fortran.
+    pub fn is_fortran(&self, place: &Place) -> bool {
+        let Some(file) = &place.file else { return self.has_fortran_kernels };
+        file.rsplit_once('.').is_some_and(|(_, extension)| extension.starts_with(['f', 'F']))
     }
 
     pub fn track(&self, track: Track) -> String {
@@ -92,13 +99,7 @@ impl Symbols {
                 (format!("target{} in {}", suffix(nowait), kernel(number)), "construct")
             }
             Label::Data { kind, nowait, site } => {
-                let directive = match kind {
-                    ConstructKind::Target => "target",
-                    ConstructKind::Enter => "enter data",
-                    ConstructKind::Exit => "exit data",
-                    ConstructKind::Update => "update",
-                };
-                (format!("{directive}{} at {}", suffix(nowait), self.sites[site as usize]), "construct")
+                (format!("{kind}{} at {}", suffix(nowait), self.sites[site as usize]), "construct")
             }
             Label::Routine { name, site } => (format!("{name} at {}", self.sites[site as usize]), "construct"),
             Label::Kernel(number) => (kernel(number), "kernel"),
@@ -115,9 +116,26 @@ impl Symbols {
     }
 }
 
+fn variable_names(variables: &[Variable], sites: &[Place]) -> Vec<String> {
+    // The compiler's list also has entries that move no data, which are not counted.
+    let unnamed = variables.iter().filter_map(|variable| match *variable {
+        Variable::Unnamed { site, item: Some(item) } => Some((site, item)),
+        _ => None,
+    });
+    let unnamed = BTreeSet::from_iter(unnamed);
+    let name = |variable: &Variable| match *variable {
+        Variable::Named { ref name, .. } => demangle(name),
+        Variable::Unnamed { site, item: Some(item) } => {
+            format!("item {} at {}", unnamed.range((site, 0)..=(site, item)).count(), sites[site as usize])
+        }
+        Variable::Unnamed { site, item: None } => format!("data from {}", sites[site as usize]),
+    };
+    variables.iter().map(name).collect()
+}
+
 fn places(sites: &[Site]) -> Vec<Place> {
     let mut places: Vec<_> =
-        sites.iter().map(|site| site.position.as_ref().map(Place::of).unwrap_or_default()).collect();
+        sites.iter().map(|site| Place { file: site.file.clone(), line: site.line, address: None }).collect();
     let mut by_file = BTreeMap::<&Path, Vec<_>>::new();
     for (site, place) in sites.iter().zip(&mut places) {
         if let Some((file, offset)) = &site.code {
@@ -155,13 +173,13 @@ fn source_lines(file: &Path, offsets: impl Iterator<Item = usize>) -> Vec<Option
 
 /// The address that the first byte of an ELF file was linked for. It is zero unless the file cannot be moved.
 fn link_address(file: &Path) -> Option<usize> {
-    const HEADER_LEN: usize = 56;
-    const LOAD: [u8; 4] = [1, 0, 0, 0];
-    let mut start = [0; 1024];
-    std::fs::File::open(file).and_then(|mut file| file.read_exact(&mut start)).ok()?;
-    let word = |bytes: &[u8], at: usize| Some(usize::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
-    let segment = start.get(word(&start, 32)?..)?.chunks(HEADER_LEN).find(|header| header.starts_with(&LOAD))?;
-    word(segment, 16)?.checked_sub(word(segment, 8)?)
+    /// The program headers follow the file's own.
+    const HEADERS_LEN: u64 = 4096;
+    let mut start = Vec::new();
+    std::fs::File::open(file).and_then(|file| file.take(HEADERS_LEN).read_to_end(&mut start)).ok()?;
+    let segments = FileHeader64::<LittleEndian>::parse(&*start).ok()?.program_headers(LittleEndian, &*start).ok()?;
+    let first = segments.iter().find(|segment| segment.p_type(LittleEndian) == PT_LOAD)?;
+    first.p_vaddr(LittleEndian).checked_sub(first.p_offset(LittleEndian))?.try_into().ok()
 }
 
 fn enclosing_function(symbol: &str) -> (&str, Option<u32>) {
@@ -173,7 +191,7 @@ fn demangle(name: &str) -> String {
         return "main program".into();
     }
     // Flang writes each scope as a capital letter and a name in lower case.
-    if let Some(scopes) = name.strip_prefix("_Q") {
+    if let Some(scopes) = name.strip_prefix(FLANG_PREFIX) {
         return scopes.split(char::is_uppercase).filter(|scope| !scope.is_empty()).collect::<Vec<_>>().join("::");
     }
     let options = DemangleOptions::new().no_params().no_return_type();

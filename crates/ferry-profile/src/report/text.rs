@@ -5,6 +5,7 @@ use super::summary::Summary;
 use super::tables::{Table, WORD_COLUMNS};
 use super::units::time;
 
+/// Of each table.
 const ROWS: usize = 6;
 const WASTE_LINES: usize = 18;
 const NAME_WIDTH: usize = 48;
@@ -90,7 +91,10 @@ fn list(waste: &[Advice], lines: &mut Vec<String>) {
 }
 
 fn heading(advice: &Advice) -> String {
-    format!("  {:>8}  {} at {}", time(advice.nanos), advice.variable, advice.place)
+    // Data without a name is called after its place already.
+    let place = advice.place.to_string();
+    let at_place = if advice.variable.ends_with(&format!(" {place}")) { String::new() } else { format!(" at {place}") };
+    format!("  {:>8}  {}{at_place}", time(advice.nanos), advice.variable)
 }
 
 #[test]

@@ -1,4 +1,7 @@
-//! `ferry profile` and OMPT, on real programs.
+//! `ferry profile` on real programs: its totals and files, however the program ends.
+
+mod ompt;
+mod waste;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader};
@@ -7,8 +10,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::LazyLock;
 
-use anyhow::Result;
-use ferry_tests::case::Case;
 use ferry_tests::toolchain::{Llvm, NEWEST};
 use ferry_tests::{clean_command, ferry, output, root};
 use serde_json::Value;
@@ -87,68 +88,6 @@ fn errors(done: &Output) -> String {
 
 const RELAX: &str = "mesh::Grid<double>::relax";
 
-/// Runs each scenario of `waste.c`, and compares its findings with the marks in its text.
-fn check_scenarios(llvm: u32, devices: &[&str]) {
-    let source = "tests/programs/profile/waste.c";
-    let (program, bench) = (build(llvm, source, &[]), Bench::new());
-    let source = std::fs::read_to_string(root().join(source)).unwrap();
-    let mut scenarios = Vec::<(&str, Vec<(u64, Vec<&str>)>)>::new();
-    for (line, number) in source.lines().zip(1..) {
-        scenarios.extend(line.strip_prefix("SCENARIO(").and_then(|it| Some((it.split_once(')')?.0, Vec::new()))));
-        if let Some((_, mark)) = line.split_once("// finds: ") {
-            scenarios.last_mut().unwrap().1.push((number, mark.split(" | ").collect()));
-        }
-    }
-    assert!(scenarios.len() > 20);
-    for (device, (name, marks)) in devices.iter().flat_map(|device| scenarios.iter().map(move |it| (device, it))) {
-        let mut profile = bench.ferry(llvm, &format!("profile --device {device} --json p.json"), &program);
-        let done = profile.env("SCENARIO", name).output().unwrap();
-        let (summary, context) = (bench.json("p.json"), format!("{name} on {device}:\n{}", errors(&done)));
-        assert!(done.status.success() && list(&summary["kernels"]).count() != 0, "{context}");
-        assert_eq!(list(&summary["waste"]).count(), marks.len(), "{context}");
-        assert!(list(&summary["waste"]).is_sorted_by_key(|it| std::cmp::Reverse(it["nanoseconds"].as_u64())));
-        for (line, mark) in marks {
-            let advice = list(&summary["waste"]).find(|it| it["place"]["line"] == *line).expect(&context);
-            let kinds: BTreeSet<_> = list(&advice["findings"]).map(|finding| text(&finding["kind"])).collect();
-            assert_eq!(kinds, mark[1].split(", ").collect(), "{context}");
-            assert!(
-                text(&advice["variable"]).starts_with(mark[0]) && text(&advice["help"]).contains(mark[2]),
-                "{context}"
-            );
-            let place = format!("waste.c:{line}");
-            assert!(kinds.iter().chain([&mark[2], &&*place]).all(|part| errors(&done).contains(part)), "{context}");
-        }
-    }
-}
-
-#[test]
-fn waste_is_found_and_the_advice_removes_it() {
-    check_scenarios(NEWEST, &["cpu", "isolated"]);
-}
-
-#[test]
-fn waste_is_found_after_an_older_compiler() {
-    check_scenarios(19, &["cpu"]);
-}
-
-#[test]
-fn the_walk_through_ends_without_waste() {
-    let (bench, source) = (Bench::new(), "examples/profiling/jacobi.c");
-    let [(naive, before), (resident, after)] = [&[][..], &["-DRESIDENT"]].map(|flags| {
-        let mut profile = bench.ferry(NEWEST, "profile --json p.json", &build(NEWEST, source, flags));
-        (output(profile.env("OMP_NUM_THREADS", "1")).unwrap(), bench.json("p.json"))
-    });
-    assert_eq!(naive, resident);
-    // An array is one variable, with one piece of advice, in all the functions that it is passed to.
-    assert_eq!(named(&before["variables"], "heat")["to_device"]["count"], 80);
-    let clauses = list(&before["waste"]).filter_map(|advice| text(&advice["help"]).split(['(', ')']).nth(1));
-    assert_eq!(
-        BTreeSet::from_iter(clauses),
-        ["tofrom: heat[0:CELLS]", "from: next[0:CELLS]", "to: source[0:CELLS]"].into()
-    );
-    assert_eq!(after["waste"], Value::Array(Vec::new()));
-}
-
 #[test]
 fn totals_and_tracks_cover_all_threads() {
     let bench = Bench::new();
@@ -199,6 +138,8 @@ fn every_ending_leaves_the_profile_and_keeps_its_status() {
         ("heap", 134, Some("SIGABRT")),
         ("error", 134, Some("SIGABRT")),
         ("crash", 139, Some("SIGSEGV")),
+        ("overflow", 139, Some("SIGSEGV")),
+        ("trap", 133, Some("SIGTRAP")),
         ("wait", 130, Some("SIGINT")),
         ("wait", 143, Some("SIGTERM")),
         ("handled", 7, None),
@@ -275,49 +216,4 @@ fn a_file_that_cannot_be_written_is_refused_before_the_run() {
         let done = Bench::new().ferry(NEWEST, &format!("profile {options}"), &RUNS).arg("abort").output().unwrap();
         assert!(done.status.code() == Some(2) && errors(&done).contains(reason), "{}", errors(&done));
     }
-}
-
-#[test]
-fn without_debug_information_waste_has_an_address() {
-    let program = build(NEWEST, "tests/programs/profile/waste.c", &["-g0"]);
-    let errors =
-        errors(&Bench::new().ferry(NEWEST, "profile", &program).env("SCENARIO", "duplicate").output().unwrap());
-    assert!(["duplicate transfer: 5 of 6", "-g0+0x", "build with -g"].iter().all(|it| errors.contains(it)), "{errors}");
-}
-
-#[test]
-fn tools_get_what_the_specification_promises() -> Result<()> {
-    let (folder, llvm) = (TempDir::new()?, Llvm::new(NEWEST));
-    for case in Case::all_in(&root().join("tests/programs/ompt"), &["c"])?.iter().filter(|it| it.name() != "events") {
-        let command = case.build(&llvm, folder.path())?;
-        for device in ["cpu", "isolated"] {
-            case.check(&command, &[&llvm.libdir], &[("FERRY_DEVICE", device)]).map_err(|it| it.context(case.name()))?;
-        }
-    }
-    Ok(())
-}
-
-/// ferry decides for a whole construct, so it allocates all items before it copies any. LLVM goes item by item.
-fn with_data_operations_sorted(events: &str) -> Vec<&str> {
-    let mut lines: Vec<_> = events.lines().collect();
-    lines.split_mut(|line| !line.starts_with("data")).for_each(<[_]>::sort_unstable);
-    lines
-}
-
-#[test]
-fn tools_get_the_events_that_llvm_gives() -> Result<()> {
-    let program = build(NEWEST, "tests/programs/ompt/events.c", &[]);
-    for form in ["emi", "plain"] {
-        let ours = output(Bench::new().ferry(NEWEST, "run", &program).env("FORM", form))?;
-        let theirs = output(clean_command(&program, &[&Llvm::new(NEWEST).libdir]).env("FORM", form))?;
-        // LLVM starts devices that are never used, tells of no unloading, and copies a pointer before it attaches it.
-        let expected = theirs.lines().filter(|line| !line.starts_with("device") || line.starts_with("device 1"));
-        let expected = expected.map(|line| match line {
-            "device 1 finalize" => format!("device 1 unload\n{line}\n"),
-            _ if line.starts_with("data 2") => line.replace("bytes=16", "bytes=8") + "\n",
-            _ => format!("{line}\n"),
-        });
-        assert_eq!(with_data_operations_sorted(&ours), with_data_operations_sorted(&expected.collect::<String>()));
-    }
-    Ok(())
 }
