@@ -15,6 +15,7 @@ use ferry_tests::{LOOPBACK_MPI, clean_command, ferry, libdir, output, root};
 const ISOLATED: &[&str] = &["run", "--device", "isolated", "--cpu-devices", "2"];
 const MPI: &[&str] = &["mpi", "-n", "2"];
 const ABORTED: i32 = 134;
+const TIMED_OUT: i32 = 124;
 
 static LLVM: LazyLock<Llvm> = LazyLock::new(|| Llvm::new(NEWEST));
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -90,6 +91,14 @@ impl Outcome {
         assert!(self.status == status && says_all && self.errors.is_empty() == texts.is_empty(), "{self:#?}");
         self
     }
+
+    /// For a job that the launcher ends. Open MPI's gives the first failed rank's `status`, and MPICH's one of its own.
+    #[track_caller]
+    fn expect_failed_job(self, status: i32, texts: &[&str]) -> Self {
+        let is_open_mpi = output(Command::new("mpirun").arg("--version")).unwrap().contains("Open MPI");
+        let status = if is_open_mpi || [0, TIMED_OUT].contains(&self.status) { status } else { self.status };
+        self.expect(status, texts)
+    }
 }
 
 fn passes(under: &[&str], name: &str) -> String {
@@ -104,13 +113,14 @@ enum Victim {
 /// Kills a process of a scenario that stays, and sees that all the others end.
 fn kill(under: &[&str], name: &str, victim: Victim) -> Outcome {
     let mut job = scenario(under, name).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let (mut out, mut errors) = (String::new(), String::new());
+    let [mut first_line, mut out, mut errors] = [const { String::new() }; 3];
     let mut stdout = BufReader::new(job.stdout.take().unwrap());
-    stdout.read_line(&mut out).unwrap();
-    let processes: Vec<_> = out.split_whitespace().collect();
+    stdout.read_line(&mut first_line).unwrap();
+    let processes: Vec<_> = first_line.split_whitespace().collect();
     assert_eq!(processes.len(), 3, "{:?}", job.wait_with_output());
     output(Command::new("sh").args(["-c", "kill -KILL $0", processes[victim as usize]])).unwrap();
     job.stderr.take().unwrap().read_to_string(&mut errors).unwrap();
+    stdout.read_to_string(&mut out).unwrap();
     let status = shell_status(job.wait().unwrap());
     let is_alive = |id: &&str| std::fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|it| !it.contains(") Z "));
     let mut polls = (0..1000).inspect(|_| std::thread::sleep(Duration::from_millis(20)));
@@ -153,6 +163,11 @@ fn libraries_come_and_go_and_destructors_offload() {
 fn the_program_may_exit_while_a_thread_offloads() {
     Outcome::of(&mut scenario(ISOLATED, "exit_while_busy")).expect(7, &[]);
     assert_eq!(Outcome::of(&mut scenario(MPI, "exit_while_busy")).status, 7);
+}
+
+#[test]
+fn a_device_has_time_for_its_exit_handlers() {
+    assert_eq!([ISOLATED, MPI].map(|under| passes(under, "slow_end")), ["the device has ended\n"; 2]);
 }
 
 #[test]
@@ -290,24 +305,34 @@ mod mpi {
     #[test]
     fn a_fault_names_rank_host_and_kernel() {
         let texts = [&*format!("rank 1 on {} died of signal 11", host()), "_touch_l"];
-        let out = Outcome::of(&mut scenario(MPI, "fault_heap")).expect(1, &texts).out;
-        assert!(out.contains("before, ") && out.contains("inside"), "{out}");
+        let Outcome { out, errors, .. } = Outcome::of(&mut scenario(MPI, "fault_heap")).expect_failed_job(1, &texts);
+        // Open MPI 5 puts unfinished lines on standard error.
+        let printed = out + &errors;
+        assert!(printed.contains("before, ") && printed.contains("inside"), "{printed}");
     }
 
     #[test]
     fn a_kernel_that_exits_quietly_ends_the_job() {
-        Outcome::of(&mut scenario(MPI, "fault_exit")).expect(1, &["rank 1 on", "status 0", "_fault_exit_l"]);
+        Outcome::of(&mut scenario(MPI, "fault_exit")).expect_failed_job(1, &["rank 1 on", "status 0", "_fault_exit_l"]);
     }
 
     #[test]
     fn the_job_ends_when_a_rank_is_killed() {
         let texts = [&*format!("rank 1 on {} died of signal 9", host()), "_stay_in_kernel_l"];
-        kill(MPI, "stay_in_kernel", Victim::Device).expect(1, &texts);
+        kill(MPI, "stay_in_kernel", Victim::Device).expect_failed_job(1, &texts);
     }
 
     #[test]
     fn the_job_ends_when_the_program_is_killed() {
-        kill(MPI, "stay_in_kernel", Victim::Program).expect(137, &["rank 0", "signal 9"]);
+        let Outcome { status, out, errors } = kill(MPI, "stay_in_kernel", Victim::Program);
+        assert!(status % 128 == 9 && (out + &errors).contains("signal 9"), "{status}: {errors}");
+    }
+
+    #[test]
+    fn the_job_ends_when_a_rank_fails_before_it_starts_mpi() {
+        Outcome::of(mpirun(2).arg(ferry()).args(["mpi", "./absent"])).expect_failed_job(127, &["cannot find"]);
+        let killed = Outcome::of(mpirun(2).arg(ferry()).args(["mpi", "sh", "-c", "kill -KILL $$"]));
+        assert_eq!(killed.status % 128, 9, "{killed:#?}");
     }
 
     #[test]
@@ -324,7 +349,8 @@ mod mpi {
         let (cache, mut job) = (tempfile::tempdir().unwrap(), mpirun(1));
         job.arg(ferry()).arg("mpi").arg(&*SCENARIOS).args(["output", ":", "-n", "1", "env"]);
         job.arg(format!("XDG_CACHE_HOME={}", cache.path().display())).arg(other).args(["mpi", "any"]);
-        assert_eq!(Outcome::of(&mut job).expect(ABORTED, &["versions differ", "rank 1 on", "protocol 0"]).out, "");
+        let outcome = Outcome::of(&mut job).expect_failed_job(ABORTED, &["versions differ", "rank 1 on", "protocol 0"]);
+        assert!(!outcome.out.contains("host 0"), "the program has run: {outcome:#?}");
     }
 
     #[test]

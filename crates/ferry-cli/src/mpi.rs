@@ -52,10 +52,10 @@ impl Arguments {
             Some(rank @ 1..) if !wants_mpirun => serve(rank),
             _ => match program::locate(self.command[0].as_ref()) {
                 Ok(program) => self.lead(&program, rank.is_some()),
-                Err(error) => return fail(&error, run::NOT_FOUND),
+                Err(error) => return fail_job(&error, run::NOT_FOUND),
             },
         };
-        outcome.map_or_else(|error| fail(&error, 1), ExitCode::from)
+        outcome.map_or_else(|error| fail_job(&error, 1), ExitCode::from)
     }
 
     fn lead(self, program: &Path, is_in_job: bool) -> Result<u8> {
@@ -81,10 +81,15 @@ impl Arguments {
         mpirun.args(self.command.iter().map(|word| OsString::from_iter([ESCAPE.as_ref(), word.as_os_str()])));
         mpirun.envs(OPEN_MPI_DEFAULTS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
         anyhow!(
-            "cannot start mpirun: {}\n  help: install Open MPI; on Debian, `apt install openmpi-bin`",
+            "cannot start mpirun: {}\n  help: install the MPI that ferry was built with; on Debian, `apt install openmpi-bin`",
             mpirun.exec()
         )
     }
+}
+
+fn fail_job(error: &anyhow::Error, status: u8) -> ExitCode {
+    ferry_remote::end_job_on_exit();
+    fail(error, status)
 }
 
 fn serve(rank: u32) -> Result<u8> {

@@ -4,6 +4,7 @@
 //! ferry links MPI. The calls are MPI's own, on the world's communicator and in bytes, and one thread makes them at a
 //! time. Each that can fail returns zero or an MPI error code.
 
+pub mod hydra;
 #[cfg(feature = "link")]
 mod linked;
 

@@ -3,18 +3,22 @@
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use mpi::Threading;
 use mpi::ffi::{self, MPI_Request, RSMPI_COMM_WORLD as WORLD, RSMPI_UINT8_T as BYTE};
 use mpi::traits::Communicator;
 
-use crate::{Address, Calls, ErrorText, Request};
+use crate::{Address, Calls, ErrorText, Request, hydra};
 
 #[unsafe(no_mangle)]
 static FERRY_MPI_CALLS: Calls = Calls { start, send, receive, test, cancel, finish, describe };
 
 const _: () = assert!(size_of::<MPI_Request>() <= size_of::<Request>());
 const _: () = assert!(ffi::MPI_MAX_ERROR_STRING as usize <= size_of::<ErrorText>());
+
+/// Whether MPI's own have. Rank 0 finishes after them, since the program's destructors may still offload.
+static EXIT_HANDLERS_HAVE_RUN: AtomicBool = AtomicBool::new(false);
 
 fn raw(request: &mut Request) -> *mut MPI_Request {
     std::ptr::from_mut(request).cast()
@@ -30,6 +34,11 @@ fn thread_level() -> Threading {
 }
 
 unsafe extern "C" fn start() -> c_int {
+    extern "C" fn note_exit() {
+        EXIT_HANDLERS_HAVE_RUN.store(true, Relaxed);
+    }
+    // SAFETY: the handler stays valid, because the library is never unloaded.
+    unsafe { libc::atexit(note_exit) };
     let wanted = thread_level();
     let Some((universe, threading)) = mpi::initialize_with_threading(wanted) else { return 0 };
     let size = universe.world().size();
@@ -72,6 +81,9 @@ unsafe extern "C" fn cancel(mut request: Request) {
 unsafe extern "C" fn finish() {
     // SAFETY: the caller's promise.
     unsafe { ffi::MPI_Finalize() };
+    if EXIT_HANDLERS_HAVE_RUN.load(Relaxed) {
+        hydra::finalize();
+    }
 }
 
 unsafe extern "C" fn describe(code: c_int, text: &mut ErrorText) {

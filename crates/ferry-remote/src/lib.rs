@@ -17,6 +17,7 @@ mod wire;
 
 pub use client::{RemoteDevice, announce_exit, close_all};
 pub use ferry_mpi::FILE as MPI_PART;
+pub use ferry_mpi::hydra::end_job_on_exit;
 pub use isolated::{IsolatedBackend, IsolatedOptions, Listener, ask_host, serve_isolated};
 pub use mpi::{Cluster, RankBackend, run_program, run_server, serve_rank, uses_mpi};
 pub use process::{block_heap, die_of, report};

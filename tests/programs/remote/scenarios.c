@@ -25,6 +25,11 @@ static int descend(volatile char *above) {
   volatile char frame[512] = {*above};
   return descend(frame) + frame[1];
 }
+
+static void end_slowly(int status, void *unused) {
+  usleep(200000);
+  puts("the device has ended");
+}
 #pragma omp end declare target
 
 // ferry's sends are counted through MPI's profiling interface.
@@ -197,6 +202,11 @@ static void exit_while_busy(void) {
   exit(7);
 }
 
+static void slow_end(void) {
+#pragma omp target
+  on_exit(end_slowly, NULL);
+}
+
 static void forked(void) {
   int before = process_of(0), status;
   if (!fork()) exit(0);
@@ -273,6 +283,6 @@ int main(int argc, char **argv) {
   SCENARIO(fault_heap) SCENARIO(fault_stack) SCENARIO(fault_in_team) SCENARIO(fault_overflow) SCENARIO(fault_exit)
   SCENARIO(fault_copy) SCENARIO(waiting_sleeps) SCENARIO(side_by_side) SCENARIO(crowd) SCENARIO(exit_while_busy)
   SCENARIO(forked) SCENARIO(interrupted) SCENARIO(between_devices) SCENARIO(one_request) SCENARIO(huge)
-  SCENARIO(default_device) SCENARIO(pipe_closed) SCENARIO(thread_level)
+  SCENARIO(default_device) SCENARIO(pipe_closed) SCENARIO(thread_level) SCENARIO(slow_end)
   return 99;
 }

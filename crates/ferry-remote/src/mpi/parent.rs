@@ -58,6 +58,7 @@ pub fn run_program(program: &mut Command, libdir: &Path, ticket: &Path) -> Resul
     if let Some(signal) = status.signal() {
         // SAFETY: the limit is valid. This process's core would be of no use.
         unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
+        ferry_mpi::hydra::end_job_on_exit();
         process::die_of(signal, 0);
     }
     if is_awaited {
