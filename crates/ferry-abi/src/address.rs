@@ -1,3 +1,5 @@
+//! Host addresses and ranges.
+
 use std::fmt;
 use std::ops::Add;
 

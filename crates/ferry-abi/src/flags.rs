@@ -1,3 +1,5 @@
+//! The flag words of list items, `requires` directives and offload entries.
+
 use bitflags::bitflags;
 
 bitflags! {

@@ -1,7 +1,7 @@
-//! A construct's list items: six parallel C arrays in, one list of typed values out.
+//! One list item, and what its flags mean.
 
-use crate::layout::MapArrays;
-use crate::{AbiError, HostAddr, HostRange, Location, MapType, Name, Strided, mapper, strided};
+use crate::clauses::RawItem;
+use crate::{HostAddr, HostRange, Location, MapType, Name};
 
 /// What a list item asks of the runtime.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,6 +68,12 @@ impl Item {
         HostRange::new(self.begin, self.len)
     }
 
+    /// Where the bytes of a private item come from.
+    #[inline]
+    pub fn private_source(&self) -> HostAddr {
+        if self.role == Role::PrivatePointer { self.slot } else { self.begin }
+    }
+
     /// Whether the item is a section of a null pointer.
     #[inline]
     pub fn is_null(&self) -> bool {
@@ -123,196 +129,10 @@ fn negative(role: Role, len: usize, name: Name, location: Location) -> (Role, us
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct RawItem {
-    pub index: u32,
-    pub base: HostAddr,
-    pub begin: HostAddr,
-    pub size: i64,
-    pub flags: MapType,
-    pub name: Name,
-}
-
 /// Which call the items came with. A `target` construct enters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
     Enter,
     Exit,
     Update,
-}
-
-/// The list items of one construct as the compiler passed them.
-#[derive(Clone, Copy)]
-pub struct Clauses {
-    pub count: usize,
-    pub arrays: MapArrays,
-}
-
-impl Clauses {
-    /// # Safety
-    /// `index` must be below `count`, and the arrays valid.
-    #[inline(always)]
-    pub(crate) unsafe fn get(&self, index: usize) -> RawItem {
-        let arrays = &self.arrays;
-        // SAFETY: the caller's promise.
-        unsafe {
-            RawItem {
-                index: index as u32,
-                base: *arrays.bases.add(index),
-                begin: *arrays.begins.add(index),
-                size: *arrays.sizes.add(index),
-                flags: *arrays.types.add(index),
-                name: self.name(index),
-            }
-        }
-    }
-
-    /// # Safety
-    /// `index` must be below `count`, and the arrays valid.
-    #[inline(always)]
-    pub unsafe fn name(&self, index: usize) -> Name {
-        let names = self.arrays.names;
-        // SAFETY: the caller's promise.
-        if names.is_null() { Name::default() } else { unsafe { Name::new(*names.add(index)) } }
-    }
-
-    /// The value of an item whose role is [`Role::Literal`].
-    ///
-    /// # Safety
-    /// `index` must be below `count`, and the arrays valid.
-    #[inline(always)]
-    pub unsafe fn literal(&self, index: usize) -> u64 {
-        // SAFETY: the caller's promise.
-        unsafe { (*self.arrays.bases.add(index)).0 as u64 }
-    }
-
-    /// Hands the program the address that `use_device_ptr` or `use_device_addr` asked for.
-    ///
-    /// # Safety
-    /// `item` must have been decoded from these clauses, whose arrays must still be valid.
-    pub unsafe fn answer(&self, item: &Item, address: u64) {
-        // SAFETY: the caller's promise.
-        unsafe { *self.arrays.bases.add(item.index as usize) = HostAddr(address as usize) };
-    }
-}
-
-/// The decoded items of one construct. Reusing one value keeps decoding free of allocations.
-#[derive(Default)]
-pub struct Items {
-    list: Vec<Item>,
-    strided: Vec<Strided>,
-    seen: MapType,
-}
-
-impl std::ops::Deref for Items {
-    type Target = [Item];
-
-    #[inline]
-    fn deref(&self) -> &[Item] {
-        &self.list
-    }
-}
-
-impl FromIterator<Item> for Items {
-    fn from_iter<I: IntoIterator<Item = Item>>(list: I) -> Self {
-        let mut items = Self::default();
-        list.into_iter().for_each(|item| items.push(item));
-        items
-    }
-}
-
-impl Items {
-    /// Whether any item has one of `flags`.
-    #[inline]
-    pub fn any(&self, flags: MapType) -> bool {
-        self.seen.intersects(flags)
-    }
-
-    /// The shape of an item whose role is [`Role::Strided`].
-    pub fn strided(&self, item: &Item) -> &Strided {
-        &self.strided[item.len]
-    }
-
-    #[inline]
-    pub fn clear(&mut self) {
-        self.list.clear();
-        self.strided.clear();
-        self.seen = MapType::empty();
-    }
-
-    #[inline(always)]
-    pub fn push(&mut self, item: Item) {
-        self.seen |= item.flags;
-        self.list.push(item);
-    }
-
-    pub fn push_strided(&mut self, item: Item, shape: Strided) {
-        self.push(Item { role: Role::Strided, begin: shape.first, len: self.strided.len(), ..item });
-        self.strided.push(shape);
-    }
-
-    /// Replaces the list with `clauses`, running their mappers.
-    ///
-    /// # Safety
-    /// `clauses` must be what a compiler passed to the entry point that `direction` stands for.
-    #[inline]
-    pub unsafe fn decode(&mut self, clauses: &Clauses, direction: Direction, at: Location) -> Result<(), AbiError> {
-        self.clear();
-        self.list.reserve(clauses.count);
-        let (clauses, mappers) = (*clauses, clauses.arrays.mappers);
-        for index in 0..clauses.count {
-            // SAFETY: the caller's promise covers the arrays, the pointers in them and the mappers.
-            unsafe {
-                let raw = clauses.get(index);
-                if mappers.is_null() && !raw.flags.intersects(MapType::NON_CONTIG | MapType::PTR_AND_OBJ) {
-                    self.push(Item::decode(raw, direction, at));
-                } else {
-                    self.decode_compound(&clauses, index, direction, at)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Decodes a clause that may stand for several items.
-    #[inline(never)]
-    unsafe fn decode_compound(
-        &mut self,
-        clauses: &Clauses,
-        index: usize,
-        direction: Direction,
-        at: Location,
-    ) -> Result<(), AbiError> {
-        // SAFETY: the promise of `decode`'s caller.
-        unsafe {
-            let (raw, mappers) = (clauses.get(index), clauses.arrays.mappers);
-            let mapper = if mappers.is_null() { None } else { *mappers.add(index) };
-            if raw.flags.contains(MapType::NON_CONTIG) && direction == Direction::Update {
-                self.seen |= MapType::NON_CONTIG;
-                return strided::decode(self, clauses, raw, mapper, at);
-            }
-            let mut item = Item::decode(raw, direction, at);
-            item.name = crate::flang::name_of_pointee(&item, &self.list);
-            if raw.flags & (MapType::PTR_AND_OBJ | MapType::MEMBER_OF) == MapType::PTR_AND_OBJ {
-                self.push_holder(&item);
-            }
-            match mapper {
-                Some(mapper) if item.role == Role::Storage && !item.is_null() => {
-                    self.push(Item { role: Role::Mapped, ..item });
-                    mapper::expand(self, mapper, raw, direction, at);
-                }
-                _ => self.push(item),
-            }
-        }
-        Ok(())
-    }
-
-    /// Before version 22, clang folds `map(p, p[0:n])` into one item, so the pointer needs an item of its own.
-    fn push_holder(&mut self, item: &Item) {
-        if matches!(item.role, Role::Storage | Role::Pointer) && !item.flags.contains(MapType::RETURN_PARAM) {
-            let flags = MapType::IMPLICIT | item.flags & MapType::OMPX_HOLD;
-            let holder = Item::new(HostRange::new(item.slot, size_of::<HostAddr>()), flags);
-            self.push(Item { index: item.index, name: item.name, ..holder });
-        }
-    }
 }

@@ -77,6 +77,14 @@ pub struct MapArrays {
     pub mappers: *const Option<Mapper>,
 }
 
+impl MapArrays {
+    /// The arrays of the oldest entry points, which have neither names nor mappers.
+    #[inline(always)]
+    pub fn plain(bases: *mut HostAddr, begins: *const HostAddr, sizes: *const i64, types: *const MapType) -> Self {
+        Self { bases, begins, sizes, types, names: std::ptr::null(), mappers: std::ptr::null() }
+    }
+}
+
 /// The argument block of `__tgt_target_kernel`, as far as version 1 has it.
 #[repr(C)]
 pub struct KernelArgsV1 {

@@ -5,10 +5,12 @@
 
 mod address;
 mod call;
+mod clauses;
 mod flags;
 mod flang;
 mod image;
 mod item;
+mod items;
 pub mod layout;
 mod library;
 mod mapper;
@@ -18,9 +20,11 @@ mod strided;
 
 pub use address::{HostAddr, HostRange};
 pub use call::{Call, Convention, Geometry};
+pub use clauses::Clauses;
 pub use flags::{EntryFlags, MapType, Requires};
 pub use image::{Image, ImageFormat};
-pub use item::{Clauses, Direction, Item, Items, Role};
+pub use item::{Direction, Item, Role};
+pub use items::Items;
 pub use library::{Entry, EntryKind, Library};
 pub use mapper::Expansion;
 pub use signature::Signature;

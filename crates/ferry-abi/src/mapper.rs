@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use crate::item::RawItem;
+use crate::clauses::RawItem;
 use crate::layout::Mapper;
 use crate::{Direction, HostAddr, Item, Items, Location, MapType, Name, Role};
 

@@ -5,7 +5,7 @@
 //! is an index, so the innermost offset is scaled by the element size. An outer dimension's row size is not sent:
 //! its stride stands in, which is exact unless that dimension has both an offset and a step.
 
-use crate::item::RawItem;
+use crate::clauses::RawItem;
 use crate::layout::{Mapper, StridedRecord};
 use crate::{AbiError, Clauses, Direction, HostAddr, HostRange, Item, Items, Location, MapType, Role, mapper};
 
@@ -214,14 +214,9 @@ mod tests {
 
     /// The runs of one strided item, as (offset, length).
     fn runs(size: i64, records: &[[u64; 3]]) -> Vec<(usize, usize)> {
-        let arrays = MapArrays {
-            bases: &mut HostAddr(BASE),
-            begins: &HostAddr::of(records.as_ptr()),
-            sizes: &size,
-            types: &(MapType::TO | MapType::NON_CONTIG),
-            names: std::ptr::null(),
-            mappers: std::ptr::null(),
-        };
+        let (mut base, begin, flags) =
+            (HostAddr(BASE), HostAddr::of(records.as_ptr()), MapType::TO | MapType::NON_CONTIG);
+        let arrays = MapArrays::plain(&mut base, &begin, &size, &flags);
         let mut items = Items::default();
         // SAFETY: the arrays have one element, and an update reads no host data.
         unsafe { items.decode(&Clauses { count: 1, arrays }, Direction::Update, Location::default()) }.unwrap();

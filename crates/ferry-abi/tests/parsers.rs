@@ -57,14 +57,7 @@ fn update(before: &[(usize, i64)], size: i64, records: &[[u64; 3]], frame: [u64;
     let mut types = vec![parent | MapType::TO; bases.len()];
     types[0] = MapType::empty();
     types[before.len()] = parent | MapType::TO | MapType::NON_CONTIG;
-    let arrays = MapArrays {
-        bases: bases.as_mut_ptr(),
-        begins: begins.as_ptr(),
-        sizes: sizes.as_ptr(),
-        types: types.as_ptr(),
-        names: std::ptr::null(),
-        mappers: std::ptr::null(),
-    };
+    let arrays = MapArrays::plain(bases.as_mut_ptr(), begins.as_ptr(), sizes.as_ptr(), types.as_ptr());
     let mut items = Items::default();
     // SAFETY: the arrays have one length, and an update reads no host data.
     unsafe { items.decode(&Clauses { count: types.len(), arrays }, Direction::Update, Location::default()) }?;

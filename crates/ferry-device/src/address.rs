@@ -1,5 +1,9 @@
+//! Device addresses and device numbers.
+
 use std::fmt;
 use std::ops::Add;
+
+use ferry_abi::HostAddr;
 
 /// An address in a device's memory.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -9,6 +13,18 @@ pub struct DeviceAddr(pub u64);
 impl DeviceAddr {
     pub const NULL: Self = Self(0);
 
+    /// For memory that has one address on both sides.
+    #[inline(always)]
+    pub fn from_host(address: HostAddr) -> Self {
+        Self(address.0 as u64)
+    }
+
+    /// For memory that has one address on both sides.
+    #[inline(always)]
+    pub fn to_host(self) -> HostAddr {
+        HostAddr(self.0 as usize)
+    }
+
     pub fn is_null(self) -> bool {
         self.0 == 0
     }
@@ -16,7 +32,7 @@ impl DeviceAddr {
     /// Fetches the cache line if the device's memory is the process's own, and otherwise does no harm.
     #[inline(always)]
     pub fn prefetch(self) {
-        ferry_abi::HostAddr(self.0 as usize).prefetch();
+        self.to_host().prefetch();
     }
 
     pub fn since(self, origin: Self) -> usize {

@@ -1,3 +1,5 @@
+//! Back ends, their devices, and the modules that those load.
+
 use std::any::Any;
 use std::ffi::CStr;
 use std::sync::Arc;
@@ -90,7 +92,7 @@ pub trait Device: Any + Send + Sync {
 
     /// Keeps host memory from being paged out, and returns the address that the device knows it by.
     fn pin(&self, range: HostRange) -> Result<DeviceAddr> {
-        Ok(DeviceAddr(range.begin.0 as u64))
+        Ok(DeviceAddr::from_host(range.begin))
     }
 
     fn unpin(&self, _address: HostAddr) -> Result<()> {

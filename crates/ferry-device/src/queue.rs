@@ -1,3 +1,5 @@
+//! The work that a device is given: copies and launches.
+
 use std::ffi::CStr;
 use std::time::Duration;
 
@@ -54,6 +56,14 @@ pub struct Launch<'a> {
     pub geometry: &'a Geometry,
     /// Whether the caller may be one of libomp's hidden helper threads.
     pub nowait: bool,
+}
+
+impl Launch<'_> {
+    /// For a kernel that takes no arguments, such as an image's constructor.
+    pub fn on_one_thread(kernel: Kernel) -> Self {
+        const ONE: Geometry = Geometry { teams: [1, 0, 0], threads: [1, 0, 0], trip_count: 0, dynamic_bytes: 0 };
+        Self { kernel, arguments: &mut [], environment: None, geometry: &ONE, nowait: false }
+    }
 }
 
 /// A kernel's code. It takes as many words as the kernel has arguments, and ignores a further one.

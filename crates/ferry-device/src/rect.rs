@@ -1,3 +1,5 @@
+//! Rectangular copies, in up to three dimensions.
+
 use ferry_abi::HostAddr;
 
 use crate::{DeviceAddr, Op};

@@ -2,25 +2,26 @@
 
 use std::num::NonZero;
 
-use super::{Block, classes};
-use crate::DeviceAddr;
+use super::{Allocation, Block, PoolGuard, classes};
+use crate::{DeviceAddr, Result};
 
-const SEATS: usize = 64;
+const DIRECT_SLOTS: usize = 64;
 /// The longest block that is kept as a spare. One of each class comes to 13 MiB.
 pub const MAX_SPARE: usize = 2 << 20;
 const SPARES: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Loan {
-    pub address: DeviceAddr,
-    pub block: Block,
+struct Loan {
+    address: DeviceAddr,
+    block: Block,
     /// Its size class counted from 1, or one past all if it may not become a spare.
-    pub class: NonZero<usize>,
+    class: NonZero<usize>,
 }
 
-/// A loan takes the seat for its address if that is free, which is far cheaper than the map. Short loans mostly do.
+/// A loan goes into the slot that its address hashes to if that is free, which is far cheaper than the map.
+/// Short loans mostly find it so.
 pub struct Loans {
-    seats: [Option<Loan>; SEATS],
+    direct: [Option<Loan>; DIRECT_SLOTS],
     others: foldhash::HashMap<DeviceAddr, Loan>,
     /// The block of each size class that came back last, and is lent next.
     spares: [Option<Loan>; SPARES],
@@ -28,19 +29,19 @@ pub struct Loans {
 
 impl Default for Loans {
     fn default() -> Self {
-        Self { seats: [None; SEATS], others: Default::default(), spares: [None; SPARES] }
+        Self { direct: [None; DIRECT_SLOTS], others: Default::default(), spares: [None; SPARES] }
     }
 }
 
 #[inline]
-fn seat(address: DeviceAddr) -> usize {
-    (address.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SEATS.ilog2())) as usize
+fn direct_slot(address: DeviceAddr) -> usize {
+    (address.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - DIRECT_SLOTS.ilog2())) as usize
 }
 
 impl Loans {
     #[inline(always)]
-    pub fn insert(&mut self, loan: Loan) {
-        match &mut self.seats[seat(loan.address)] {
+    fn insert(&mut self, loan: Loan) {
+        match &mut self.direct[direct_slot(loan.address)] {
             free @ None => *free = Some(loan),
             Some(_) => self.insert_other(loan),
         }
@@ -52,8 +53,8 @@ impl Loans {
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, address: DeviceAddr) -> Option<Loan> {
-        self.seats[seat(address)].take_if(|loan| loan.address == address).or_else(|| self.remove_other(address))
+    fn remove(&mut self, address: DeviceAddr) -> Option<Loan> {
+        self.direct[direct_slot(address)].take_if(|loan| loan.address == address).or_else(|| self.remove_other(address))
     }
 
     #[inline(never)]
@@ -61,25 +62,67 @@ impl Loans {
         self.others.remove(&address)
     }
 
-    pub fn contains(&self, address: DeviceAddr) -> bool {
-        self.seats[seat(address)].is_some_and(|loan| loan.address == address) || self.others.contains_key(&address)
+    fn contains(&self, address: DeviceAddr) -> bool {
+        self.direct[direct_slot(address)].is_some_and(|loan| loan.address == address)
+            || self.others.contains_key(&address)
     }
 
     #[inline(always)]
-    pub fn spare(&mut self, class: NonZero<usize>) -> Option<&mut Option<Loan>> {
+    fn spare(&mut self, class: NonZero<usize>) -> Option<&mut Option<Loan>> {
         self.spares.get_mut(class.get() - 1)
-    }
-
-    pub fn take_spares(&mut self) -> impl Iterator<Item = Loan> + use<> {
-        std::mem::replace(&mut self.spares, [None; SPARES]).into_iter().flatten()
     }
 }
 
 /// The class of the spare that can serve a request, if it is no longer than `longest`.
 #[inline(always)]
-pub fn spare_class(len: usize, align: usize, longest: usize) -> NonZero<usize> {
+fn spare_class(len: usize, align: usize, longest: usize) -> NonZero<usize> {
     let class = if (1..=longest).contains(&len) { classes::of((len + align - 1) & !(align - 1)) } else { SPARES };
     NonZero::<usize>::MIN.saturating_add(class)
+}
+
+impl PoolGuard<'_> {
+    /// A block for the program itself, which gives it back by its address.
+    #[inline(always)]
+    pub fn lend(&mut self, len: usize, align: usize) -> Result<DeviceAddr> {
+        let class = spare_class(len, align, self.pool.longest_spare);
+        let loan = match self.state().lent.spare(class).and_then(Option::take) {
+            Some(spare) => spare,
+            None => self.new_loan(len, align, class)?,
+        };
+        self.state().lent.insert(loan);
+        Ok(loan.address)
+    }
+
+    #[inline(never)]
+    fn new_loan(&mut self, len: usize, align: usize, class: NonZero<usize>) -> Result<Loan> {
+        self.allocate(len, align, 1).map(|Allocation { address, block, .. }| Loan { address, block, class })
+    }
+
+    /// Says whether `address` was on loan.
+    #[inline(always)]
+    pub fn take_back(&mut self, address: DeviceAddr) -> bool {
+        let lent = &mut self.state().lent;
+        let Some(loan) = lent.remove(address) else { return false };
+        match lent.spare(loan.class) {
+            Some(vacant @ None) => *vacant = Some(loan),
+            _ => self.end_loan(loan.block),
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn end_loan(&mut self, block: Block) {
+        self.release(block);
+    }
+
+    pub fn has_lent(&mut self, address: DeviceAddr) -> bool {
+        self.state().lent.contains(address)
+    }
+
+    pub(super) fn release_spares(&mut self) {
+        let spares = std::mem::replace(&mut self.state().lent.spares, [None; SPARES]);
+        spares.into_iter().flatten().for_each(|spare| self.release(spare.block));
+    }
 }
 
 #[test]

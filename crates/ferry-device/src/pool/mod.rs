@@ -11,7 +11,6 @@ mod classes;
 mod loans;
 mod slab;
 
-use std::num::NonZero;
 use std::sync::Arc;
 
 use spin::mutex::{SpinMutex, SpinMutexGuard};
@@ -19,7 +18,7 @@ use spin::relax::Yield;
 
 use crate::{Device, DeviceAddr, DeviceError, Result};
 use cache::Cache;
-use loans::{Loan, Loans};
+use loans::Loans;
 use slab::Slab;
 
 /// The greatest alignment that a block can ask for.
@@ -190,47 +189,9 @@ impl PoolGuard<'_> {
         state.retire(block.slab, largest, idle_limit);
     }
 
-    /// A block for the program itself, which gives it back by its address.
-    #[inline(always)]
-    pub fn lend(&mut self, len: usize, align: usize) -> Result<DeviceAddr> {
-        let class = loans::spare_class(len, align, self.pool.longest_spare);
-        let loan = match self.state().lent.spare(class).and_then(Option::take) {
-            Some(spare) => spare,
-            None => self.new_loan(len, align, class)?,
-        };
-        self.state().lent.insert(loan);
-        Ok(loan.address)
-    }
-
-    #[inline(never)]
-    fn new_loan(&mut self, len: usize, align: usize, class: NonZero<usize>) -> Result<Loan> {
-        self.allocate(len, align, 1).map(|Allocation { address, block, .. }| Loan { address, block, class })
-    }
-
-    /// Says whether `address` was on loan.
-    #[inline(always)]
-    pub fn take_back(&mut self, address: DeviceAddr) -> bool {
-        let lent = &mut self.state().lent;
-        let Some(loan) = lent.remove(address) else { return false };
-        match lent.spare(loan.class) {
-            Some(vacant @ None) => *vacant = Some(loan),
-            _ => self.end_loan(loan.block),
-        }
-        true
-    }
-
-    #[inline(never)]
-    fn end_loan(&mut self, block: Block) {
-        self.release(block);
-    }
-
-    pub fn has_lent(&mut self, address: DeviceAddr) -> bool {
-        self.state().lent.contains(address)
-    }
-
     /// Gives all unused memory back to the device.
     pub fn trim(&mut self) {
-        self.state().lent.take_spares().for_each(|spare| self.release(spare.block));
+        self.release_spares();
         let state = self.state();
         for id in 0..state.slabs.len() as u32 {
             let slab = &state.slabs[id as usize];
