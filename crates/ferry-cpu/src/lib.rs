@@ -7,6 +7,7 @@ mod call;
 mod copy;
 mod destructors;
 mod heap;
+mod kernel;
 mod module;
 pub mod pages;
 mod queue;
@@ -101,7 +102,7 @@ impl Device for CpuDevice {
 
     fn allocate(&self, len: usize, align: usize) -> Result<DeviceAddr> {
         let block = if len >= pages::HUGE { pages::map_staggered(len) } else { heap::allocate(len, align) };
-        if block.is_null() { Err(DeviceError::OutOfMemory) } else { Ok(DeviceAddr(HostAddr::of(block).0 as u64)) }
+        if block.is_null() { Err(DeviceError::OutOfMemory) } else { Ok(DeviceAddr::from_host(HostAddr::of(block))) }
     }
 
     unsafe fn release(&self, address: DeviceAddr, len: usize, _align: usize) {
@@ -124,12 +125,12 @@ impl Device for CpuDevice {
     }
 
     fn allocate_host(&self, _kind: HostMemory, len: usize) -> Result<HostAddr> {
-        self.allocate(len, HOST_ALIGN).map(|address| HostAddr(address.0 as usize))
+        self.allocate(len, HOST_ALIGN).map(DeviceAddr::to_host)
     }
 
     unsafe fn release_host(&self, _kind: HostMemory, address: HostAddr, len: usize) {
         // SAFETY: the caller passes what `allocate_host` was given and returned.
-        unsafe { self.release(DeviceAddr(address.0 as u64), len, HOST_ALIGN) }
+        unsafe { self.release(DeviceAddr::from_host(address), len, HOST_ALIGN) }
     }
 
     fn details(&self) -> Vec<(&'static str, String)> {

@@ -12,8 +12,8 @@ use ferry_abi::HostAddr;
 use ferry_abi::layout::{ClassicEntry, VersionedEntry};
 use ferry_device::{DeviceAddr, DeviceError, DeviceNum, Kernel, Module, Result, Symbol};
 
+use crate::kernel::{Handle, Kind};
 use crate::rebind::{Definition, rebind};
-use crate::region::partner;
 use crate::{destructors, region};
 
 pub struct CpuModule {
@@ -120,7 +120,7 @@ impl Module for CpuModule {
 
     fn variable(&self, name: &CStr) -> Result<Option<Symbol>> {
         let symbol = |(address, size): (HostAddr, usize)| Symbol {
-            address: DeviceAddr(address.0 as u64),
+            address: DeviceAddr::from_host(address),
             size: (size != 0).then_some(size),
         };
         Ok(self.find(name).map(symbol))
@@ -128,17 +128,13 @@ impl Module for CpuModule {
 
     fn kernel(&self, name: &CStr) -> Result<Option<Kernel>> {
         let environment = self.definitions.get(&*[name.to_bytes(), b"_kernel_environment"].concat());
-        Ok(self.find(name).map(|(address, size)| match environment {
-            // SAFETY: the symbol is a kernel environment in the loaded image.
-            Some(found) => region::per_team::handle(address, unsafe { &*(self.base() + found.offset).as_ptr() }),
-            // SAFETY: the symbol is a function in the loaded image.
-            None if size != 0
-                && partner::is_self_contained(unsafe { slice::from_raw_parts(address.as_ptr(), size) }) =>
-            {
-                Kernel(address.0 as u64 | partner::SELF_CONTAINED)
-            }
-            None => Kernel(address.0 as u64),
-        }))
+        let Some((address, size)) = self.find(name) else { return Ok(None) };
+        // SAFETY: the symbols are a function and a kernel environment in the loaded image.
+        let kind = unsafe {
+            let environment = environment.map(|found| &*(self.base() + found.offset).as_ptr());
+            Kind::of(slice::from_raw_parts(address.as_ptr(), size), environment)
+        };
+        Ok(Some(Handle::new(address, kind).0))
     }
 }
 

@@ -1,12 +1,15 @@
+//! A CPU device's queue, which does everything at once, on the calling thread.
+
+use std::ffi::c_void;
 use std::sync::Arc;
 
-use ferry_abi::{Geometry, HostAddr};
+use ferry_abi::Geometry;
 use ferry_device::{DeviceAddr, DeviceError, Function, Kernel, Launch, Op, Place, Queue, Rect, Result};
 
+use crate::kernel::{Handle, Kind};
 use crate::region::partner;
 use crate::{call, copy, region};
 
-/// Does everything at once, on the calling thread.
 pub struct CpuQueue {
     pub copy_threads: Option<usize>,
     pub controls: Arc<region::Controls>,
@@ -14,7 +17,7 @@ pub struct CpuQueue {
 
 #[inline]
 pub fn pointer(address: DeviceAddr) -> *mut u8 {
-    HostAddr(address.0 as usize).as_ptr()
+    address.to_host().as_ptr()
 }
 
 #[inline]
@@ -22,19 +25,6 @@ fn pointer_to(place: Place) -> *mut u8 {
     match place {
         Place::Host(address) => address.as_ptr(),
         Place::Device(address) => pointer(address),
-    }
-}
-
-impl CpuQueue {
-    #[inline(never)]
-    unsafe fn launch_on_partner(&mut self, launch: Launch<'_>) -> Result<()> {
-        let mut result = Ok(());
-        // SAFETY: the caller promised the right arguments, and a queue may change threads.
-        let handed_over = unsafe {
-            partner::run(|| result = self.launch(Launch { arguments: launch.arguments, nowait: false, ..launch }))
-        };
-        handed_over.map_err(|error| DeviceError::new(format!("cannot start a thread for the region: {error}")))?;
-        result
     }
 }
 
@@ -76,12 +66,12 @@ impl Queue for CpuQueue {
         Ok(())
     }
 
-    /// A kernel that calls nothing cannot tell which thread it is on.
     #[inline]
     fn as_function(&self, kernel: Kernel) -> Option<Function> {
-        let address = HostAddr((kernel.0 & !partner::SELF_CONTAINED) as usize).as_ptr::<()>();
-        // SAFETY: such a handle is its function's address and one mark.
-        (!partner::is_needed(kernel)).then(|| unsafe { std::mem::transmute::<*mut (), Function>(address) })
+        let handle = Handle(kernel);
+        // SAFETY: a kernel is a C function whose arguments are words.
+        (handle.kind() == Kind::SelfContained)
+            .then(|| unsafe { std::mem::transmute::<*const c_void, Function>(handle.function()) })
     }
 
     fn granted_teams(&self, geometry: &Geometry) -> u32 {
@@ -96,19 +86,27 @@ impl Queue for CpuQueue {
 impl CpuQueue {
     #[inline(never)]
     unsafe fn launch_as_region(&mut self, launch: Launch<'_>) -> Result<()> {
-        if launch.nowait {
-            // SAFETY: the caller's promise.
-            return unsafe { self.launch_on_partner(launch) };
+        let handle = Handle(launch.kernel);
+        // SAFETY: the caller promised the right arguments.
+        unsafe {
+            match handle.kind() {
+                _ if launch.nowait => self.launch_on_partner(launch)?,
+                Kind::PerTeam | Kind::SerialTeams => region::per_team::run(&self.controls, launch),
+                _ => region::run(&self.controls, || call::with_words(handle.function(), launch.arguments)),
+            }
         }
-        if region::per_team::is_marked(launch.kernel) {
-            // SAFETY: the caller promised the right arguments.
-            unsafe { region::per_team::run(&self.controls, launch) };
-            return Ok(());
-        }
-        let function = HostAddr(launch.kernel.0 as usize).as_ptr();
-        // SAFETY: a kernel handle is its function's address, and the caller promised the right arguments.
-        region::run(&self.controls, || unsafe { call::with_words(function, launch.arguments) });
         Ok(())
+    }
+
+    #[inline(never)]
+    unsafe fn launch_on_partner(&mut self, launch: Launch<'_>) -> Result<()> {
+        let mut result = Ok(());
+        // SAFETY: the caller promised the right arguments, and a queue may change threads.
+        let handed_over = unsafe {
+            partner::run(|| result = self.launch(Launch { arguments: launch.arguments, nowait: false, ..launch }))
+        };
+        handed_over.map_err(|error| DeviceError::new(format!("cannot start a thread for the region: {error}")))?;
+        result
     }
 
     #[inline(never)]

@@ -11,8 +11,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ferry_device::Kernel;
-
 use super::{global_thread, replacements};
 
 pub fn replacement(name: &[u8]) -> Option<usize> {
@@ -44,7 +42,7 @@ fn idle() -> MutexGuard<'static, Vec<Partner>> {
 
 impl Partner {
     /// The most recent one comes first, since its threads are warm.
-    fn hire() -> std::io::Result<Self> {
+    fn take() -> std::io::Result<Self> {
         while let Some(partner) = idle().pop() {
             if partner.process == std::process::id() {
                 return Ok(partner);
@@ -79,7 +77,7 @@ pub unsafe fn run(mut kernel: impl FnMut()) -> std::io::Result<()> {
     };
     // SAFETY: only the lifetime changes, and this function outlasts the partner's use of the closure.
     let job = Job(unsafe { std::mem::transmute::<*mut (dyn FnMut() + '_), *mut (dyn FnMut() + 'static)>(job) });
-    let partner = Partner::hire()?;
+    let partner = Partner::take()?;
     WORKING.fetch_add(1, Relaxed);
     partner.jobs.send(job).expect("a partner waits for work");
     partner.finished.recv().expect("a partner finishes its work");
@@ -98,43 +96,4 @@ extern "C" fn exit(status: c_int) -> ! {
         libc::fflush(std::ptr::null_mut());
         libc::_exit(status)
     }
-}
-
-/// Marks the handle of a kernel that cannot reach libomp, and so needs no partner.
-pub const SELF_CONTAINED: u64 = 1 << 61;
-
-pub fn is_needed(kernel: Kernel) -> bool {
-    kernel.0 & SELF_CONTAINED == 0
-}
-
-/// Whether x86-64 `code` can be left only by returning. Every byte is taken for the start of an instruction, so the
-/// answer errs towards no. It is mostly yes for the short kernels that would feel a hand-over.
-pub fn is_self_contained(code: &[u8]) -> bool {
-    (0..code.len()).all(|at| {
-        let stays =
-            |len: usize, offset: i32| (at + len).checked_add_signed(offset as isize).is_some_and(|to| to < code.len());
-        match code[at..] {
-            [0xe8 | 0xe9, a, b, c, d, ..] => stays(5, i32::from_le_bytes([a, b, c, d])),
-            [0x0f, 0x80..=0x8f, a, b, c, d, ..] => stays(6, i32::from_le_bytes([a, b, c, d])),
-            [0x70..=0x7f | 0xe0..=0xe3 | 0xeb, offset, ..] => stays(2, offset.cast_signed().into()),
-            [0xff, operand, ..] => !(2..=5).contains(&(operand >> 3 & 7)),
-            _ => true,
-        }
-    })
-}
-
-#[test]
-fn every_way_out_of_a_kernel_is_seen() {
-    let (increment, count_down) = ([0x48, 0xff, 0x06, 0xc3], [0xff, 0xcf, 0x75, 0xfc, 0xc3]);
-    assert!(is_self_contained(&increment) && is_self_contained(&count_down));
-    let ways_out: [&[u8]; 7] = [
-        &[0xe8, 0x00, 0x01, 0x00, 0x00],
-        &[0xe9, 0xf0, 0xfe, 0xff, 0xff],
-        &[0x0f, 0x85, 0x00, 0x01, 0x00, 0x00],
-        &[0xeb, 0x20],
-        &[0x74, 0x80],
-        &[0xff, 0xd0],
-        &[0xff, 0x25, 0x00, 0x10, 0x00, 0x00],
-    ];
-    assert!(ways_out.iter().all(|way| !is_self_contained(&[&increment, *way].concat())));
 }
