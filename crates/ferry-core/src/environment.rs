@@ -2,18 +2,23 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
+use crossbeam_utils::CachePadded;
 use ferry_abi::{HostAddr, HostRange, Retainer};
 use ferry_device::pool::{PoolGuard, PoolLimits};
-use ferry_device::{Device, DeviceAddr, DeviceInfo, DeviceNum, Pool, Queue};
+use ferry_device::{Device, DeviceError, DeviceInfo, DeviceNum, Pool, Queue};
 
-use crate::construct::{Plan, Recipes};
+use crate::plan::{Plan, Rules};
+use crate::recipe::Recipes;
 use crate::registry::KernelCache;
-use crate::sync::{self, Gate, ReadMostly, Reader, WriteGuard, unpoisoned};
-use crate::table::{MappingId, Table};
+use crate::sync::{Gate, ReadMostly, Reader, WriteGuard, unpoisoned};
+use crate::table::{Finger, MappingId, Table};
 use crate::watched::Watched;
-use crate::{Audience, Error, Interest, Lifetime, MappingView, Result};
+use crate::{Audience, Error, Fault, Interest, MappingView, Result};
+
+/// The most bytes that are copied while the table's lock is held.
+const MAX_LOCKED_BYTES: usize = 32 << 10;
 
 /// How often a construct counts a mapping that several of its items touch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -48,24 +53,12 @@ pub struct Environment {
     /// The split transfers that are under way.
     pub(crate) splits: AtomicUsize,
     watched_queues: AtomicU32,
-    pub(crate) table: Apart<ReadMostly<Table>>,
-    pub(crate) gate: Apart<Gate>,
-    pub(crate) pool: Apart<Pool>,
+    // These are written often, and so stay off the cache lines that every construct reads.
+    pub(crate) table: CachePadded<ReadMostly<Table>>,
+    pub(crate) gate: CachePadded<Gate>,
+    pub(crate) pool: CachePadded<Pool>,
     #[allow(clippy::vec_box, reason = "lanes move between threads in their boxes")]
-    idle_lanes: Mutex<Vec<Box<Lane>>>,
-}
-
-/// Keeps a value that is written often off the cache lines of those that every construct reads.
-#[repr(align(128))]
-pub(crate) struct Apart<T>(T);
-
-impl<T> std::ops::Deref for Apart<T> {
-    type Target = T;
-
-    #[inline]
-    fn deref(&self) -> &T {
-        &self.0
-    }
+    pub(crate) idle_lanes: Mutex<Vec<Box<Lane>>>,
 }
 
 /// A queue of the device, and the scratch space that keeps a construct from allocating. It serves one construct at a
@@ -76,6 +69,8 @@ pub struct Lane {
     pub(crate) plan: Plan,
     pub(crate) recipes: Recipes,
     pub(crate) kernels: KernelCache,
+    /// Where in the table a routine last searched.
+    pub(crate) finger: Finger,
 }
 
 impl Lane {
@@ -89,7 +84,7 @@ impl Environment {
         Self {
             number,
             info: device.info().clone(),
-            pool: Apart(Pool::new(Arc::clone(&device), options.pool)),
+            pool: CachePadded::new(Pool::new(Arc::clone(&device), options.pool)),
             device,
             options,
             audience,
@@ -98,8 +93,8 @@ impl Environment {
             contended: AtomicBool::new(false),
             splits: AtomicUsize::new(0),
             watched_queues: AtomicU32::new(0),
-            table: Apart(ReadMostly::new(Table::default())),
-            gate: Apart(Gate::default()),
+            table: CachePadded::new(ReadMostly::new(Table::default())),
+            gate: CachePadded::new(Gate::default()),
             idle_lanes: Mutex::default(),
         }
     }
@@ -127,17 +122,26 @@ impl Environment {
         if let Some(lane) = unpoisoned(self.idle_lanes.lock()).pop() {
             return Ok(lane);
         }
-        let mut queue = self.device.queue().map_err(|error| Error::from(error).on(self.number))?;
+        let mut queue = self.device.queue().map_err(|error| self.fail(error))?;
         let watched = self.is_watched();
         if watched {
             queue = Box::new(Watched::new(queue, Arc::clone(&self.audience), self.number, &self.watched_queues));
         }
+        let copies_at_once = self.info.synchronous && !self.info.watches_mappings && !watched;
+        let rules = Rules {
+            refcount: self.options.refcount,
+            always_attach: self.options.always_attach,
+            hints: !self.info.synchronous,
+            max_locked_cost: if copies_at_once { MAX_LOCKED_BYTES } else { 0 },
+            ..Rules::default()
+        };
         Ok(Box::new(Lane {
             reader: self.table.reader(),
             queue,
-            plan: Plan::new(self.info.synchronous && !self.info.watches_mappings && !watched),
+            plan: Plan::new(rules),
             recipes: Recipes::default(),
             kernels: KernelCache::default(),
+            finger: Finger::default(),
         }))
     }
 
@@ -152,20 +156,6 @@ impl Environment {
             lane.recipes.release_memory(&mut self.pool.lock());
         }
         unpoisoned(self.idle_lanes.lock()).push(lane);
-    }
-
-    /// The device address of a host byte, if that byte itself is mapped.
-    pub fn mapped_address(&self, lane: &mut Lane, host: HostAddr) -> Option<DeviceAddr> {
-        loop {
-            let epoch = self.gate.epoch();
-            let table = self.table.read(&mut lane.reader);
-            let mapping = &table[table.holding(host)?];
-            if !mapping.is_busy() {
-                return Some(mapping.device + host.since(mapping.host.begin));
-            }
-            drop(table);
-            self.wait_for_others(epoch);
-        }
     }
 
     /// The whole table, in order of host address.
@@ -188,7 +178,7 @@ impl Environment {
 
     /// Waits for split transfers, on behalf of a routine that names device memory directly.
     #[inline]
-    pub fn await_splits(&self) {
+    pub(crate) fn await_splits(&self) {
         loop {
             let epoch = self.gate.epoch();
             if self.splits.load(Acquire) == 0 {
@@ -199,11 +189,11 @@ impl Environment {
     }
 
     /// Takes the write lock at a moment when nothing in `range` is being copied.
-    pub(crate) fn settled(&self, range: HostRange) -> WriteGuard<'_, Table> {
+    pub(crate) fn lock_when_quiet(&self, range: HostRange) -> WriteGuard<'_, Table> {
         loop {
             let epoch = self.gate.epoch();
             let table = self.table.write();
-            if !table.overlapping(range).any(|(_, id)| table[id].is_busy() || table[id].is_pinned()) {
+            if !table.overlapping(range).any(|(_, id)| table[id].is_in_transfer()) {
                 return table;
             }
             drop(table);
@@ -213,10 +203,10 @@ impl Environment {
 
     /// Forgets a library that is being unloaded: the mappings of its `globals`, every mapping of its storage, and
     /// every reference to its names.
-    pub(crate) fn purge(&self, extent: HostRange, globals: &[HostAddr], texts: &mut Retainer) {
-        let mut table = self.settled(extent);
+    pub(crate) fn forget_library(&self, extent: HostRange, globals: &[HostAddr], texts: &mut Retainer) {
+        let mut table = self.lock_when_quiet(extent);
         let mut ids: foldhash::HashSet<_> = table.overlapping(extent).map(|(_, id)| id).collect();
-        ids.extend(globals.iter().filter_map(|&address| table.holding(address)));
+        ids.extend(globals.iter().filter_map(|&address| table.holding(address, &mut Finger::default())));
         discard(&mut table, &mut self.pool.lock(), ids);
         for id in table.ids().collect::<Vec<_>>() {
             let origin = table.origin_mut(id);
@@ -224,48 +214,28 @@ impl Environment {
         }
     }
 
-    pub(crate) fn freeze(&self) -> FrozenEnvironment<'_> {
+    /// Queues some work, and waits for it.
+    pub(crate) fn with_queue(&self, work: impl FnOnce(&mut dyn Queue) -> Result<(), DeviceError>) -> Result<()> {
         self.await_splits();
-        FrozenEnvironment {
-            table: self.table.write(),
-            pool: self.pool.lock(),
-            _gate: self.gate.lock(),
-            _lanes: unpoisoned(self.idle_lanes.lock()),
-            splits: &self.splits,
-        }
+        let mut lane = self.lane()?;
+        let result = work(lane.queue()).and(lane.queue.finish());
+        self.recycle(lane);
+        result.map_err(|error| self.fail(error))
+    }
+
+    #[cold]
+    pub(crate) fn fail(&self, fault: impl Into<Fault>) -> Error {
+        Error::from(fault).on(self.number)
     }
 }
 
-fn discard(table: &mut Table, pool: &mut PoolGuard<'_>, ids: impl IntoIterator<Item = MappingId>) {
+/// Removes mappings whatever their counts, and frees their storage.
+pub(crate) fn discard(table: &mut Table, pool: &mut PoolGuard<'_>, ids: impl IntoIterator<Item = MappingId>) {
+    let finger = &mut Finger::default();
     for id in ids {
         if table[id].lifetime.is_counted() {
             pool.release(table[id].block);
         }
-        table.remove(id);
-    }
-}
-
-/// Every lock of an environment, held across `fork`.
-pub(crate) struct FrozenEnvironment<'a> {
-    table: WriteGuard<'a, Table>,
-    pool: PoolGuard<'a>,
-    _gate: sync::MutexGuard<'a, ()>,
-    #[allow(clippy::vec_box, reason = "as in the environment")]
-    _lanes: MutexGuard<'a, Vec<Box<Lane>>>,
-    splits: &'a AtomicUsize,
-}
-
-impl FrozenEnvironment<'_> {
-    /// The constructs of other threads will never end in the child, so their half-made and temporary mappings go.
-    pub fn forget_other_threads(&mut self) {
-        self.table.forget_readers();
-        self.splits.store(0, Relaxed);
-        let table = &mut *self.table;
-        let orphaned =
-            |&id: &MappingId| table[id].lifetime == Lifetime::Region || table[id].ends_at(table[id].counts());
-        let orphans: Vec<_> = table.ids().filter(orphaned).collect();
-        let copying: Vec<_> = table.ids().filter(|&id| table[id].is_busy() || table[id].is_pinned()).collect();
-        copying.into_iter().for_each(|id| table[id].forget_transfers());
-        discard(table, &mut self.pool, orphans);
+        table.remove(id, finger);
     }
 }

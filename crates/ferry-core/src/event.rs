@@ -9,28 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use ferry_abi::{Geometry, HostAddr, HostRange, Image, Item, Location};
 use ferry_device::{DeviceAddr, DeviceNum};
 
-use crate::{Construct, Endpoint, Environment, Error, MappingView, Shape, Timing, Work};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum ConstructKind {
-    Target,
-    /// `target enter data`, or the start of `target data`.
-    Enter,
-    /// `target exit data`, or the end of `target data`.
-    Exit,
-    Update,
-}
-
-impl std::fmt::Display for ConstructKind {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Target => "target",
-            Self::Enter => "enter data",
-            Self::Exit => "exit data",
-            Self::Update => "update",
-        })
-    }
-}
+use crate::{Construct, ConstructKind, Endpoint, Environment, Error, MappingView, Shape, Timing, Work};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Motion {

@@ -4,12 +4,11 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use ferry_abi::{HostAddr, HostRange, Library, Requires};
 use ferry_device::{Backend, Device, DeviceError, DeviceNum, Setup};
 
-use crate::environment::FrozenEnvironment;
 use crate::registry::{Registry, State, best_image};
 use crate::{Audience, Environment, Fault, KernelEntry, Lane, LibraryKey, Options, Result};
 
@@ -23,7 +22,7 @@ pub struct Runtime {
     sources: Vec<Source>,
     options: Options,
     audience: Arc<Audience>,
-    registry: Registry,
+    pub(crate) registry: Registry,
     /// The generation of the registry for which devices have been sought.
     discovered: AtomicU64,
     /// Numbers never change: a library that is loaded later can only add devices.
@@ -75,19 +74,19 @@ impl Runtime {
 
     /// For `dlclose`: runs the library's device destructors, and forgets its images and the mappings in `extent`.
     pub fn unload(&self, key: LibraryKey, extent: HostRange) -> Result<()> {
-        self.registry.retire(key, Some(extent), &self.environments().collect::<Vec<_>>())
+        self.registry.retire(key, Some(extent), self.environments())
     }
 
     /// For `exit`: runs the library's device destructors and leaves it loaded, since others may still offload.
     pub fn stop(&self, key: LibraryKey) -> Result<()> {
-        self.registry.retire(key, None, &self.environments().collect::<Vec<_>>())
+        self.registry.retire(key, None, self.environments())
     }
 
     /// Stops every library, the latest first, on the devices whose drivers are about to shut down.
     pub fn stop_before_drivers(&self) -> Result<()> {
-        let ending: Vec<_> = self.environments().filter(|environment| environment.device.ends_at_exit()).collect();
+        let ending = || self.environments().filter(|environment| environment.device.ends_at_exit());
         let keys = self.registry.lock().keys();
-        keys.into_iter().rev().map(|key| self.registry.retire(key, None, &ending)).fold(Ok(()), Result::and)
+        keys.into_iter().rev().map(|key| self.registry.retire(key, None, ending())).fold(Ok(()), Result::and)
     }
 
     #[inline]
@@ -193,12 +192,6 @@ impl Runtime {
         }
         self.discovered.fetch_max(generation, Release);
     }
-
-    /// Takes every lock, so that `fork` copies none of them half-way through a change.
-    pub fn freeze(&self) -> Frozen<'_> {
-        let registry = self.registry.lock();
-        Frozen { environments: self.environments().map(Environment::freeze).collect(), registry }
-    }
 }
 
 fn suitability<'a>(
@@ -213,18 +206,4 @@ fn suitability<'a>(
         return Err(Some(DeviceError::with_help(what, "drop the `requires` directive, and map the data")));
     }
     Ok(())
-}
-
-/// The locks of a runtime, held across `fork` and released when this is dropped.
-pub struct Frozen<'a> {
-    environments: Vec<FrozenEnvironment<'a>>,
-    registry: MutexGuard<'a, State>,
-}
-
-impl Frozen<'_> {
-    /// Releases the locks in the child, where only the thread that forked exists.
-    pub fn thaw_in_child(mut self) {
-        self.registry.forget_other_threads();
-        self.environments.iter_mut().for_each(FrozenEnvironment::forget_other_threads);
-    }
 }

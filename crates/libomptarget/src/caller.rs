@@ -5,7 +5,7 @@ use std::ffi::c_void;
 
 use ferry_abi::{HostAddr, HostRange};
 
-use crate::loader::walk_stack;
+use crate::stack;
 
 thread_local! {
     /// The caller of the `_async` routine whose task this thread is running.
@@ -23,7 +23,7 @@ pub fn caller() -> HostAddr {
     let library = HostRange { begin: HostAddr::of(&raw const __ehdr_start), end: HostAddr::of(&raw const _etext) };
     let mut found = DEFERRED.get();
     if found.is_null() {
-        walk_stack(&mut |frame| {
+        stack::walk(&mut |frame| {
             // SAFETY: the frame is live.
             found = unsafe { _Unwind_GetIP(frame) };
             !library.holds(found)

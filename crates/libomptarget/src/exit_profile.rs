@@ -26,7 +26,7 @@ fn signals() -> [(c_int, &'static str, bool); 16] {
 }
 
 /// How long a dying program waits for its profile. The crash may have left a lock taken for ever.
-const PATIENCE_MILLISECONDS: u32 = 20_000;
+const TIMEOUT_MILLISECONDS: u32 = 20_000;
 
 /// Launchers send a signal twice. Whoever sends more than this wants the end at once.
 const MAX_RESUMED: u32 = 3;
@@ -137,9 +137,9 @@ fn is_last_thread() -> bool {
 extern "C" fn on_signal(signal: c_int) {
     if let Some(profiler) = PROFILER.get().filter(|_| OWNER.load(Relaxed) == std::process::id()) {
         let resumes = signals().iter().any(|known| known.0 == signal && known.2);
-        let patience = match resumes {
-            false => PATIENCE_MILLISECONDS,
-            true if within(20, || profiler.is_idle()) => PATIENCE_MILLISECONDS / 10,
+        let timeout = match resumes {
+            false => TIMEOUT_MILLISECONDS,
+            true if within(20, || profiler.is_idle()) => TIMEOUT_MILLISECONDS / 10,
             // The signal has most likely interrupted the profiler itself.
             true => 0,
         };
@@ -147,7 +147,7 @@ extern "C" fn on_signal(signal: c_int) {
         // SAFETY: the word is static.
         unsafe { libc::syscall(libc::SYS_futex, SIGNAL.as_ptr(), libc::FUTEX_WAKE, 1) };
         // The writer may need a lock that this thread holds. So the thread goes on, and the writer ends the process.
-        if !within(patience, || WRITTEN.load(Acquire)) && resumes && RESUMED.fetch_add(1, Relaxed) < MAX_RESUMED {
+        if !within(timeout, || WRITTEN.load(Acquire)) && resumes && RESUMED.fetch_add(1, Relaxed) < MAX_RESUMED {
             return;
         }
     }

@@ -6,13 +6,15 @@
 
 mod allocator;
 mod caller;
+mod exit_profile;
 mod exports;
 mod host_blocks;
-mod last_words;
 mod loader;
 mod policy;
 mod process;
+mod routes;
 mod server;
+mod stack;
 mod task;
 mod worker;
 

@@ -1,10 +1,15 @@
-//! Tells `dlclose` from `exit`, which both unregister a library.
+//! Questions to the dynamic loader about the program's own code.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 
 use ferry_abi::{HostAddr, HostRange};
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSymbol, ReadCache, SymbolKind};
 
-/// The addresses of the shared library that holds `address`, if it is really being unloaded.
+use crate::stack;
+
+/// The addresses of the shared library that holds `address`, if it is really being unloaded. Both `dlclose` and
+/// `exit` unregister a library.
 pub fn departing_library(address: HostAddr) -> Option<HostRange> {
     shared_library_at(address).filter(|_| !called_from_exit())
 }
@@ -41,7 +46,7 @@ fn called_from_exit() -> bool {
         [c"exit", c"dlclose"].map(|name| libc::dlsym(c_library, name.as_ptr()).addr())
     };
     let mut function = 0;
-    walk_stack(&mut |frame| {
+    stack::walk(&mut |frame| {
         // SAFETY: the frame is live.
         function = unsafe { _Unwind_GetRegionStart(frame) };
         [exit, dlclose].contains(&function)
@@ -49,18 +54,23 @@ fn called_from_exit() -> bool {
     function == exit
 }
 
-/// Shows `is_last` the unwinder's frames of this thread, innermost first, until it says yes.
-pub fn walk_stack(mut is_last: &mut dyn FnMut(*mut c_void) -> bool) {
-    unsafe extern "C" {
-        fn _Unwind_Backtrace(
-            visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int,
-            data: *mut c_void,
-        ) -> c_int;
+/// The loader knows only exported functions, so the name is read from the file.
+pub fn symbol_name(function: HostAddr) -> Option<CString> {
+    const RTLD_DL_LINKMAP: c_int = 2;
+    #[repr(C)]
+    struct LinkMap {
+        base: HostAddr,
+        path: *const c_char,
     }
-    unsafe extern "C" fn visit(frame: *mut c_void, is_last: *mut c_void) -> c_int {
-        // SAFETY: the unwinder passes the argument that it was given.
-        unsafe { (*is_last.cast::<&mut dyn FnMut(*mut c_void) -> bool>())(frame).into() }
-    }
-    // SAFETY: the unwinder only reads the stack.
-    unsafe { _Unwind_Backtrace(visit, (&raw mut is_last).cast()) };
+    // SAFETY: on success the loader points to a link map, which lives as long as the function that is calling us.
+    let (base, path) = unsafe {
+        let (mut info, mut map) = (std::mem::zeroed(), std::ptr::null::<LinkMap>());
+        libc::dladdr1(function.as_ptr(), &mut info, (&raw mut map).cast(), RTLD_DL_LINKMAP);
+        map.as_ref().map(|map| (map.base, CStr::from_ptr(map.path)))?
+    };
+    let path = if path.is_empty() { "/proc/self/exe" } else { path.to_str().ok()? };
+    let bytes = ReadCache::new(std::fs::File::open(path).ok()?);
+    let file = ElfFile64::<LittleEndian, _>::parse(&bytes).ok()?;
+    let mut functions = file.symbols().chain(file.dynamic_symbols()).filter(|it| it.kind() == SymbolKind::Text);
+    CString::new(functions.find(|it| base + it.address() as usize == function)?.name_bytes().ok()?).ok()
 }

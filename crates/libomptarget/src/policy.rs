@@ -1,9 +1,9 @@
 //! The one place that chooses between a device, the host and an abort.
 
 use std::ffi::c_int;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::sync::{Arc, OnceLock};
 
 use ferry_abi::Location;
 use ferry_core::{Environment, Error, Fault, Result};
@@ -17,35 +17,35 @@ const MINUS_ONE: c_int = -1;
 /// A device, or `None` for the host.
 pub type Target = Option<&'static Arc<Environment>>;
 
-/// `OMP_TARGET_OFFLOAD`, in libomp's numbers.
-mod offload {
-    pub const UNKNOWN: i32 = -1;
-    pub const DISABLED: i32 = 0;
-    pub const DEFAULT: i32 = 1;
-    pub const MANDATORY: i32 = 2;
+/// `OMP_TARGET_OFFLOAD`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Offload {
+    Disabled,
+    Default,
+    Mandatory,
 }
 
-fn offload() -> i32 {
-    static POLICY: AtomicI32 = AtomicI32::new(offload::UNKNOWN);
-    if POLICY.load(Relaxed) == offload::UNKNOWN {
-        let without_libomp = || match std::env::var("OMP_TARGET_OFFLOAD").map(|it| it.trim().to_lowercase()).as_deref()
-        {
-            Ok("disabled") => offload::DISABLED,
-            Ok("mandatory") => offload::MANDATORY,
-            _ => offload::DEFAULT,
+fn offload() -> Offload {
+    static POLICY: OnceLock<Offload> = OnceLock::new();
+    // Asking libomp may enter the dynamic loader, so threads race to it instead of waiting for each other.
+    *POLICY.get().unwrap_or_else(|| {
+        let variable = std::env::var("OMP_TARGET_OFFLOAD").unwrap_or_default().trim().to_lowercase();
+        let policy = match (ferry_libomp::__kmpc_get_target_offload().map(|get| get()), &*variable) {
+            (Some(0), _) | (None, "disabled") => Offload::Disabled,
+            (Some(2), _) | (None, "mandatory") => Offload::Mandatory,
+            _ => Offload::Default,
         };
-        POLICY.store(ferry_libomp::__kmpc_get_target_offload().map_or_else(without_libomp, |get| get()), Relaxed);
-    }
-    POLICY.load(Relaxed)
+        POLICY.get_or_init(|| policy)
+    })
 }
 
 /// It is also the host's device number.
 pub fn device_count() -> usize {
-    if offload() == offload::DISABLED { 0 } else { runtime().device_count() }
+    if offload() == Offload::Disabled { 0 } else { runtime().device_count() }
 }
 
 #[inline(always)]
-pub fn default_device() -> c_int {
+fn default_device() -> c_int {
     ferry_libomp::omp_get_default_device().map_or(0, |get| get())
 }
 
@@ -95,11 +95,11 @@ fn unready_construct_device(number: c_int, is_default: bool, location: Location)
     static EXPLAINED: AtomicBool = AtomicBool::new(false);
     let no_device = |reasons| Error::from(Fault::NoDevice(reasons)).at(location);
     match offload() {
-        offload::MANDATORY if is_default || number != 0 => {
+        Offload::Mandatory if is_default || number != 0 => {
             let error = no_device(runtime().missing_devices());
             abort(format_args!("{error:#}\n  note: OMP_TARGET_OFFLOAD is mandatory"))
         }
-        offload::DEFAULT if !EXPLAINED.swap(true, Relaxed) => {
+        Offload::Default if !EXPLAINED.swap(true, Relaxed) => {
             if let reasons @ [_, ..] = &runtime().missing_devices()[..] {
                 let note = "target regions run on the host; OMP_TARGET_OFFLOAD=disabled does that without a warning";
                 print(format_args!("warning: {:#}\n  note: {note}", no_device(reasons.to_vec())));
@@ -116,7 +116,7 @@ pub fn allow_host_for_one_region(error: &Error, why: &str, has_resident_data: bo
     static EXPLAINED: AtomicBool = AtomicBool::new(false);
     if has_resident_data {
         abort(format_args!("{error:#}\n  note: {why}\n  note: the host cannot run it, as its data is on the device"));
-    } else if offload() == offload::MANDATORY {
+    } else if offload() == Offload::Mandatory {
         abort(format_args!("{error:#}\n  note: {why}\n  note: OMP_TARGET_OFFLOAD is mandatory"));
     } else if !EXPLAINED.swap(true, Relaxed) {
         print(format_args!("warning: {error:#}\n  note: {why}\n  note: the region runs on the host"));
@@ -149,7 +149,7 @@ pub fn routine<T>(name: &str, failure: T, body: impl FnOnce() -> Result<T>) -> T
 }
 
 #[cold]
-pub fn complain(routine: &str, error: &Error) {
+fn complain(routine: &str, error: &Error) {
     print(format_args!("error: {routine}: {error}"));
 }
 
@@ -160,7 +160,7 @@ pub fn require(given: bool, argument: &str) -> Result<()> {
     if given { Ok(()) } else { Err(fault().into()) }
 }
 
-/// What the program has printed so far comes before ferry's last words, and is not lost in an abort.
+/// What the program has printed so far comes before ferry's message, and is not lost in an abort.
 pub fn flush_stdout() {
     unsafe extern "C" {
         static stdout: *mut libc::FILE;

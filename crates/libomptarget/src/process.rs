@@ -12,7 +12,7 @@ use ferry_profile::Profiler;
 use ferry_setup::Settings;
 
 use crate::caller::caller;
-use crate::{host_blocks, last_words, policy};
+use crate::{exit_profile, host_blocks, policy};
 
 struct Process {
     runtime: Runtime,
@@ -49,7 +49,7 @@ fn start() -> Process {
 
 /// A process leaves a profile once it has offload code of its own.
 pub fn arm_profiler() {
-    process().profiler.iter().for_each(last_words::arm);
+    process().profiler.iter().for_each(exit_profile::arm);
 }
 
 pub fn set_info(info: Info) {
@@ -70,7 +70,7 @@ pub fn dump_tables_if_asked() {
 }
 
 /// A driver starts after the program has registered its exit handlers, and so shuts down before the one that would run
-/// the device destructors. This handler is later still, and comes first.
+/// the device destructors. This handler is registered later still, and so runs first.
 pub fn stop_before_driver(started: &Environment) {
     static REGISTERED: AtomicBool = AtomicBool::new(false);
     extern "C" fn stop() {
@@ -89,7 +89,7 @@ static AT_EXIT: extern "C" fn() = at_exit;
 
 extern "C" fn at_exit() {
     dump_tables_if_asked();
-    last_words::at_exit();
+    exit_profile::at_exit();
     ferry_remote::close_all();
 }
 
@@ -113,6 +113,6 @@ extern "C" fn after_fork_in_child() {
     if let Some((runtime, _blocks, profiler)) = ACROSS_FORK.take().map(ManuallyDrop::into_inner) {
         runtime.thaw_in_child();
         profiler.into_iter().for_each(ferry_profile::Frozen::thaw_in_child);
-        last_words::start_writer();
+        exit_profile::start_writer();
     }
 }

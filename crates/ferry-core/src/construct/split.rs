@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, mpsc};
 use std::thread::{Builder, JoinHandle};
 
-use ferry_abi::Location;
+use ferry_abi::{Items, Location, MapType};
 
-use super::Construct;
-use crate::{ConstructKind, Environment, Lane, Result};
+use super::enter::Uploads;
+use crate::{ConstructKind, Directive, Environment, Lane, Result};
 
 /// Below this, starting a thread costs about as much as the copy.
 const MIN_SPLIT_BYTES: usize = 1 << 20;
@@ -36,19 +36,21 @@ impl Environment {
     /// Like [`enter`](Self::enter), but may return before the copies are done.
     ///
     /// # Safety
-    /// The host bytes that the items copy must stay valid until the split has been waited for.
-    pub unsafe fn issue(self: &Arc<Self>, construct: &Construct<'_>) -> Result<Option<Split>> {
+    /// The directive must be what a compiler passed for an entry, and the host bytes that it copies must stay valid
+    /// until the split has been waited for.
+    pub unsafe fn issue(self: &Arc<Self>, items: &mut Items, directive: &Directive) -> Result<Option<Split>> {
+        // SAFETY: the caller's promise.
+        let construct = &unsafe { directive.decode(ConstructKind::Enter, items) }?;
         let mut lane = self.lane()?;
-        if self.is_watched() {
+        // Observers time work inside its construct, and a device address that the program is given may be used at once.
+        if self.is_watched() || construct.items.any(MapType::RETURN_PARAM) {
             // SAFETY: the caller's promise.
-            let entered = unsafe { self.enter(&mut lane, construct) };
+            let entered = unsafe { self.enter_decoded(&mut lane, construct, directive) };
             self.recycle(lane);
             return entered.map(|()| None);
         }
         // SAFETY: the caller's promise.
-        let acquired = self.run(&mut lane, ConstructKind::Enter, construct, |lane, request| unsafe {
-            self.acquire(lane, request, true)
-        });
+        let acquired = self.run(&mut lane, construct, |lane| unsafe { self.acquire(lane, construct, Uploads::Split) });
         if let Err(error) = acquired {
             self.recycle(lane);
             return Err(error);

@@ -13,12 +13,14 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::compiler_fence;
 
+use crossbeam_utils::CachePadded;
+
 use super::atomic::AtomicBool;
 use super::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use super::{Mutex, MutexGuard, barrier, spin_until, unpoisoned, yield_now};
 
 /// Enough reads for their fences to have cost more than one fence of all threads.
-const READS_BEFORE_TRUST: u32 = 4096;
+const READS_BEFORE_UNFENCED: u32 = 4096;
 
 /// A value whose readers can leave notes.
 pub trait Annotated {
@@ -27,26 +29,21 @@ pub trait Annotated {
     fn absorb(&mut self, note: Self::Note);
 }
 
-/// Two cache lines, because processors fetch them in pairs.
-#[derive(Default)]
+/// What writers see of one reader. It has two cache lines to itself, because processors fetch them in pairs.
 #[repr(align(128))]
-struct Flag(AtomicBool);
-
-/// What writers see of one reader.
-#[repr(align(128))]
-struct Seat<T: Annotated> {
+struct Slot<T: Annotated> {
     reading: AtomicBool,
     unfenced: AtomicBool,
     notes: UnsafeCell<Vec<T::Note>>,
 }
 
 // SAFETY: the notes are used only by their reader while it reads, and by a writer while it writes.
-unsafe impl<T: Annotated> Sync for Seat<T> {}
+unsafe impl<T: Annotated> Sync for Slot<T> {}
 
 pub struct ReadMostly<T: Annotated> {
     /// Its address also identifies the lock to its readers.
-    writing: Arc<Flag>,
-    readers: Mutex<Vec<Arc<Seat<T>>>>,
+    writing: Arc<CachePadded<AtomicBool>>,
+    readers: Mutex<Vec<Arc<Slot<T>>>>,
     value: UnsafeCell<T>,
 }
 
@@ -55,8 +52,8 @@ unsafe impl<T: Annotated + Send + Sync> Sync for ReadMostly<T> {}
 
 /// One thread's right to read.
 pub struct Reader<T: Annotated> {
-    seat: Arc<Seat<T>>,
-    writing: Arc<Flag>,
+    slot: Arc<Slot<T>>,
+    writing: Arc<CachePadded<AtomicBool>>,
     fenced_reads: u32,
 }
 
@@ -67,46 +64,46 @@ impl<T: Annotated> ReadMostly<T> {
 
     pub fn reader(&self) -> Reader<T> {
         let (reading, unfenced, notes) = Default::default();
-        let seat = Arc::new(Seat { reading, unfenced, notes });
+        let slot = Arc::new(Slot { reading, unfenced, notes });
         let mut readers = unpoisoned(self.readers.lock());
-        readers.retain(|seat| Arc::strong_count(seat) > 1);
-        readers.push(Arc::clone(&seat));
-        Reader { seat, writing: Arc::clone(&self.writing), fenced_reads: 0 }
+        readers.retain(|slot| Arc::strong_count(slot) > 1);
+        readers.push(Arc::clone(&slot));
+        Reader { slot, writing: Arc::clone(&self.writing), fenced_reads: 0 }
     }
 
     #[inline(always)]
     pub fn read<'a>(&'a self, reader: &'a mut Reader<T>) -> ReadGuard<'a, T> {
         assert!(Arc::ptr_eq(&reader.writing, &self.writing), "a lane belongs to one device");
-        let (seat, writing) = (&*reader.seat, &reader.writing.0);
-        seat.reading.store(true, Relaxed);
+        let (slot, writing) = (&*reader.slot, &**reader.writing);
+        slot.reading.store(true, Relaxed);
         compiler_fence(SeqCst);
-        if writing.load(Acquire) || !seat.unfenced.load(Relaxed) {
-            self.read_with_fence(seat, &mut reader.fenced_reads);
+        if writing.load(Acquire) || !slot.unfenced.load(Relaxed) {
+            self.read_with_fence(slot, &mut reader.fenced_reads);
         }
         // SAFETY: the flag is up and no writer is at work, so none will start before the guard drops.
-        ReadGuard { value: unsafe { &*self.value.get() }, seat }
+        ReadGuard { value: unsafe { &*self.value.get() }, slot }
     }
 
     #[inline(never)]
-    fn read_with_fence(&self, seat: &Seat<T>, fenced_reads: &mut u32) {
+    fn read_with_fence(&self, slot: &Slot<T>, fenced_reads: &mut u32) {
         *fenced_reads += 1;
-        if *fenced_reads == READS_BEFORE_TRUST {
+        if *fenced_reads == READS_BEFORE_UNFENCED {
             *fenced_reads = 0;
-            seat.unfenced.store(barrier::is_available(), SeqCst);
+            slot.unfenced.store(barrier::is_available(), SeqCst);
         }
-        seat.reading.store(true, SeqCst);
-        if self.writing.0.load(SeqCst) {
+        slot.reading.store(true, SeqCst);
+        if self.writing.load(SeqCst) {
             *fenced_reads = 0;
-            self.read_after_writer(&seat.reading);
+            self.read_after_writer(&slot.reading);
         }
     }
 
     #[cold]
     fn read_after_writer(&self, reading: &AtomicBool) {
         reading.store(false, Release);
-        if spin_until(|| !self.writing.0.load(Relaxed)) {
+        if spin_until(|| !self.writing.load(Relaxed)) {
             reading.store(true, SeqCst);
-            if !self.writing.0.load(SeqCst) {
+            if !self.writing.load(SeqCst) {
                 return;
             }
             reading.store(false, Release);
@@ -118,37 +115,37 @@ impl<T: Annotated> ReadMostly<T> {
     #[inline]
     pub fn write(&self) -> WriteGuard<'_, T> {
         let readers = unpoisoned(self.readers.lock());
-        self.writing.0.store(true, SeqCst);
-        // SAFETY: each seat's notes are looked at only after its reader has been seen outside, and fenced.
-        let is_idle = |seat: &Arc<Seat<T>>| unsafe {
-            !seat.unfenced.load(SeqCst) && !seat.reading.load(SeqCst) && (*seat.notes.get()).is_empty()
+        self.writing.store(true, SeqCst);
+        // SAFETY: each slot's notes are looked at only after its reader has been seen outside, and fenced.
+        let is_idle = |slot: &Arc<Slot<T>>| unsafe {
+            !slot.unfenced.load(SeqCst) && !slot.reading.load(SeqCst) && (*slot.notes.get()).is_empty()
         };
         if !readers.iter().all(is_idle) {
-            self.clear_seats(&readers);
+            self.wait_for_readers(&readers);
         }
         WriteGuard { lock: self, readers }
     }
 
     #[cold]
-    fn clear_seats(&self, seats: &[Arc<Seat<T>>]) {
-        if seats.iter().filter(|seat| seat.unfenced.swap(false, SeqCst)).count() != 0 {
+    fn wait_for_readers(&self, slots: &[Arc<Slot<T>>]) {
+        if slots.iter().filter(|slot| slot.unfenced.swap(false, SeqCst)).count() != 0 {
             barrier::fence_all_threads();
         }
-        for seat in seats {
-            while !spin_until(|| !seat.reading.load(SeqCst)) {
+        for slot in slots {
+            while !spin_until(|| !slot.reading.load(SeqCst)) {
                 yield_now();
             }
         }
-        for seat in seats {
+        for slot in slots {
             // SAFETY: every reader has left, and the caller's mutex keeps other writers out.
-            unsafe { (*seat.notes.get()).drain(..).for_each(|note| (*self.value.get()).absorb(note)) };
+            unsafe { (*slot.notes.get()).drain(..).for_each(|note| (*self.value.get()).absorb(note)) };
         }
     }
 }
 
 pub struct ReadGuard<'a, T: Annotated> {
     value: &'a T,
-    seat: &'a Seat<T>,
+    slot: &'a Slot<T>,
 }
 
 impl<T: Annotated> ReadGuard<'_, T> {
@@ -156,7 +153,7 @@ impl<T: Annotated> ReadGuard<'_, T> {
     #[inline(always)]
     pub fn notes(&mut self) -> &mut Vec<T::Note> {
         // SAFETY: no writer is at work, and the guard has its reader borrowed mutably.
-        unsafe { &mut *self.seat.notes.get() }
+        unsafe { &mut *self.slot.notes.get() }
     }
 }
 
@@ -172,19 +169,19 @@ impl<T: Annotated> Deref for ReadGuard<'_, T> {
 impl<T: Annotated> Drop for ReadGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        self.seat.reading.store(false, Release);
+        self.slot.reading.store(false, Release);
     }
 }
 
 pub struct WriteGuard<'a, T: Annotated> {
     lock: &'a ReadMostly<T>,
-    readers: MutexGuard<'a, Vec<Arc<Seat<T>>>>,
+    readers: MutexGuard<'a, Vec<Arc<Slot<T>>>>,
 }
 
 impl<T: Annotated> WriteGuard<'_, T> {
     /// After `fork`: a reader that was about to back off no longer exists to lower its flag.
     pub fn forget_readers(&mut self) {
-        self.readers.iter().for_each(|seat| seat.reading.store(false, Relaxed));
+        self.readers.iter().for_each(|slot| slot.reading.store(false, Relaxed));
     }
 }
 
@@ -209,6 +206,6 @@ impl<T: Annotated> DerefMut for WriteGuard<'_, T> {
 impl<T: Annotated> Drop for WriteGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        self.lock.writing.0.store(false, Release);
+        self.lock.writing.store(false, Release);
     }
 }

@@ -1,3 +1,5 @@
+//! One row of the table.
+
 use ferry_abi::{HostAddr, HostRange, Location, MapType, Name};
 use ferry_device::DeviceAddr;
 use ferry_device::pool::Block;
@@ -16,6 +18,8 @@ pub struct Counts {
 
 impl Counts {
     pub const ZERO: Self = Self { dynamic: 0, hold: 0 };
+    /// The dynamic count stops about here. A program may enter the same data for ever, and `delete` it once.
+    const MAX_DYNAMIC: u32 = 1 << 31;
 
     #[inline]
     fn pack(self) -> u64 {
@@ -28,7 +32,7 @@ impl Counts {
     }
 
     #[inline]
-    pub(crate) fn less(self, other: Self) -> Self {
+    fn less(self, other: Self) -> Self {
         Self { dynamic: self.dynamic.saturating_sub(other.dynamic), hold: self.hold.saturating_sub(other.hold) }
     }
 }
@@ -88,39 +92,53 @@ impl Mapping {
     }
 
     #[inline]
-    pub fn set_counts(&mut self, counts: Counts) {
+    pub(super) fn set_counts(&mut self, counts: Counts) {
         self.counts = AtomicU64::new(counts.pack());
     }
 
     #[inline]
-    pub fn acquire(&self, change: Counts) {
-        if change != Counts::ZERO {
-            self.counts.fetch_add(change.pack(), Relaxed);
+    pub fn raise(&mut self, change: Counts) {
+        let Counts { dynamic, hold } = self.counts();
+        self.set_counts(Counts {
+            dynamic: (dynamic + change.dynamic).min(Counts::MAX_DYNAMIC),
+            hold: hold + change.hold,
+        });
+    }
+
+    /// As [`raise`](Self::raise), for a holder of the read lock.
+    #[inline]
+    pub fn raise_shared(&self, change: Counts) {
+        if change != Counts::ZERO
+            && Counts::unpack(self.counts.fetch_add(change.pack(), Relaxed)).dynamic >= Counts::MAX_DYNAMIC
+        {
+            self.counts.fetch_sub(change.dynamic.into(), Relaxed);
         }
     }
 
-    /// As [`acquire`](Self::acquire), for the holder of the write lock.
+    /// Returns what was really taken.
     #[inline]
-    pub fn raise(&mut self, change: Counts) {
-        self.counts = AtomicU64::new(self.counts.load(Relaxed) + change.pack());
-    }
-
-    #[inline]
-    pub fn lower(&mut self, change: Counts) {
-        self.set_counts(self.counts().less(change));
-    }
-
-    /// Whether the mapping goes if its counts become `counts`.
-    #[inline]
-    pub fn ends_at(&self, counts: Counts) -> bool {
-        counts == Counts::ZERO && self.lifetime.is_counted()
+    pub fn lower(&mut self, change: Counts) -> Counts {
+        let (before, after) = (self.counts(), self.counts().less(change));
+        self.set_counts(after);
+        before.less(after)
     }
 
     /// Lowers the counts unless that would end the mapping, which takes the table's write lock.
     #[inline]
-    pub fn try_release(&self, change: Counts) -> bool {
+    pub fn try_lower(&self, change: Counts) -> bool {
         let lowered = |word| Some(Counts::unpack(word).less(change)).filter(|&left| !self.ends_at(left));
         self.counts.fetch_update(AcqRel, Relaxed, |word| lowered(word).map(Counts::pack)).is_ok()
+    }
+
+    /// Whether the mapping goes if `change` is taken from its counts.
+    #[inline]
+    pub fn ends_after(&self, change: Counts) -> bool {
+        self.ends_at(self.counts().less(change))
+    }
+
+    #[inline]
+    fn ends_at(&self, counts: Counts) -> bool {
+        counts == Counts::ZERO && self.lifetime.is_counted()
     }
 
     #[inline]
@@ -136,6 +154,10 @@ impl Mapping {
     #[inline]
     pub fn is_pinned(&self) -> bool {
         self.pins.load(Acquire) != 0
+    }
+
+    pub fn is_in_transfer(&self) -> bool {
+        self.is_busy() || self.is_pinned()
     }
 
     pub fn pin(&self) {
@@ -175,4 +197,15 @@ pub struct MappingView {
     pub motion: MapType,
     pub name: Name,
     pub location: Location,
+}
+
+#[cfg(not(feature = "shuttle"))]
+#[test]
+fn delete_ends_a_mapping_however_often_it_was_entered() {
+    let (mut mapping, delete) = (Mapping::default(), Counts { dynamic: u32::MAX, hold: 0 });
+    let many = Counts { dynamic: 1 << 29, hold: 0 };
+    (0..20).for_each(|_| mapping.raise_shared(many));
+    assert!(mapping.ends_after(delete) && !mapping.ends_after(many));
+    (0..20).for_each(|_| mapping.raise(many));
+    assert!(mapping.ends_after(delete) && !mapping.ends_after(many));
 }

@@ -7,10 +7,11 @@
 mod mapping;
 mod range_map;
 
-use ferry_abi::{HostAddr, HostRange, MapType};
+use ferry_abi::{HostAddr, HostRange, MapType, Name};
 use ferry_device::DeviceAddr;
 use ferry_device::pool::Block;
 pub use mapping::{Counts, Lifetime, Mapping, MappingView, Origin};
+pub use range_map::Finger;
 use range_map::RangeMap;
 
 use crate::sync::Annotated;
@@ -42,6 +43,14 @@ pub struct NewMapping {
     pub origin: Origin,
 }
 
+impl NewMapping {
+    /// A mapping that no construct makes or ends, onto storage that is not the pool's.
+    pub fn uncounted(host: HostRange, device: DeviceAddr, lifetime: Lifetime, name: Name) -> Self {
+        let origin = Origin { name, ..Origin::default() };
+        Self { host, base: host.begin, device, block: Block::default(), lifetime, flags: MapType::empty(), origin }
+    }
+}
+
 #[derive(Default)]
 pub struct Table {
     index: RangeMap<MappingId>,
@@ -50,12 +59,13 @@ pub struct Table {
     vacant: Vec<MappingId>,
     /// The device value of each attached pointer, by its host address.
     pointers: RangeMap<u64>,
+    pointer_finger: Finger,
     /// The number of mappings whose base lies outside their bytes.
     extended: usize,
     /// Two moments with one version have the same mappings and attached pointers, and the later has none busy that
     /// the earlier had not.
     version: u64,
-    versions: u64,
+    highest_version: u64,
 }
 
 /// Only a writer can end a mapping, so a reader may leave its counts as a note, and take the note back later.
@@ -92,8 +102,8 @@ impl Table {
     /// Makes every decision that was kept for this table out of date.
     #[inline]
     pub fn change_version(&mut self) {
-        self.versions += 1;
-        self.version = self.versions;
+        self.highest_version += 1;
+        self.version = self.highest_version;
     }
 
     /// Says that all changes since `version` have been undone.
@@ -108,19 +118,25 @@ impl Table {
         self.index.overlapping(range)
     }
 
+    /// The first of [`overlapping`](Self::overlapping).
+    #[inline(always)]
+    pub fn first_overlapping(&self, range: HostRange, finger: &mut Finger) -> Option<(HostRange, MappingId)> {
+        self.index.first_above(range.begin, finger).filter(|(found, _)| found.begin < range.end)
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = MappingId> {
         self.index.from(HostAddr::NULL).map(|(_, id)| id)
     }
 
     #[inline(always)]
-    pub fn holding(&self, address: HostAddr) -> Option<MappingId> {
-        self.index.from(address).next().filter(|(range, _)| range.begin <= address).map(|(_, id)| id)
+    pub fn holding(&self, address: HostAddr, finger: &mut Finger) -> Option<MappingId> {
+        self.index.first_above(address, finger).filter(|(range, _)| range.begin <= address).map(|(_, id)| id)
     }
 
     /// The mapping that a pointer refers to: the one that holds it, or else one whose extended range does.
     #[inline(always)]
-    pub fn pointee(&self, pointer: HostAddr) -> Option<MappingId> {
-        self.holding(pointer).or_else(|| if self.extended == 0 { None } else { self.extending_to(pointer) })
+    pub fn pointee(&self, pointer: HostAddr, finger: &mut Finger) -> Option<MappingId> {
+        self.holding(pointer, finger).or_else(|| if self.extended == 0 { None } else { self.extending_to(pointer) })
     }
 
     #[inline(never)]
@@ -132,7 +148,7 @@ impl Table {
 
     /// The new mapping has no counts yet. Its range must overlap no other.
     #[inline(always)]
-    pub fn insert(&mut self, new: NewMapping) -> MappingId {
+    pub fn insert(&mut self, new: NewMapping, finger: &mut Finger) -> MappingId {
         let id = self.vacant.pop().unwrap_or_else(|| {
             self.mappings.push(Mapping::default());
             self.origins.push(Origin::default());
@@ -144,23 +160,22 @@ impl Table {
         mapping.set_counts(Counts::ZERO);
         self.extended += usize::from(mapping.is_extended());
         self.origins[id.0 as usize] = new.origin;
-        self.index.insert(new.host, id);
+        self.index.insert(new.host, id, finger);
         self.change_version();
         id
     }
 
     /// The caller gives the mapping's block back to the pool.
     #[inline(always)]
-    pub fn remove(&mut self, id: MappingId) {
+    pub fn remove(&mut self, id: MappingId, finger: &mut Finger) {
         let mapping = &mut self.mappings[id.0 as usize];
-        for _ in 0..std::mem::take(&mut mapping.attached) {
-            let (pointer, _) = self.pointers.from(mapping.host.begin).next().expect("a counted pointer");
-            self.pointers.remove(pointer);
+        if mapping.attached != 0 {
+            self.pointers.remove_from(mapping.host.begin, std::mem::take(&mut mapping.attached));
         }
         mapping.serial = mapping.serial.wrapping_add(1);
         mapping.set_busy(false);
         self.extended -= usize::from(mapping.is_extended());
-        self.index.remove(mapping.host);
+        self.index.remove(mapping.host, finger);
         self.vacant.push(id);
         self.change_version();
     }
@@ -185,12 +200,13 @@ impl Table {
         let slot = HostRange::new(slot, POINTER_LEN);
         let attached = &mut self.mappings[holder.0 as usize].attached;
         while *attached != 0 {
-            let Some((old, _)) = self.pointers.overlapping(slot).next() else { break };
-            self.pointers.remove(old);
+            let next = self.pointers.first_above(slot.begin, &mut self.pointer_finger);
+            let Some((old, _)) = next.filter(|(old, _)| old.begin < slot.end) else { break };
+            self.pointers.remove(old, &mut self.pointer_finger);
             *attached -= 1;
         }
         if let Some(value) = value {
-            self.pointers.insert(slot, value);
+            self.pointers.insert(slot, value, &mut self.pointer_finger);
             *attached += 1;
         }
     }

@@ -3,6 +3,9 @@
 //! The first range that ends above an address is the only one that can hold it, so one descent answers every
 //! question. Nodes live in two vectors and are reused, so a table of steady size never allocates, which the standard
 //! `BTreeMap` cannot promise. Unused keys are `usize::MAX`, which lets a search run without branches.
+//!
+//! A construct looks a range up and then adds or removes it, and a mapper visits neighbours. A [`Finger`] lets the later
+//! steps skip the descent.
 
 use ferry_abi::{HostAddr, HostRange};
 
@@ -116,6 +119,10 @@ impl<T> std::ops::IndexMut<u32> for Arena<T> {
     }
 }
 
+/// The leaf in which a search last ended. It is only a hint, so any value will do.
+#[derive(Clone, Copy, Default)]
+pub struct Finger(u32);
+
 pub struct RangeMap<V> {
     leaves: Arena<Leaf<V>>,
     branches: Arena<Node<u32>>,
@@ -137,20 +144,50 @@ impl<V: Copy + Default> Default for RangeMap<V> {
 }
 
 impl<V: Copy + Default> RangeMap<V> {
+    /// The leaf that `key` belongs in.
     #[inline(always)]
-    fn seek(&self, address: HostAddr) -> (&Leaf<V>, usize) {
-        let key = address.0.saturating_add(1);
+    fn leaf_of(&self, key: usize, finger: &mut Finger) -> u32 {
+        if self.height == 0 {
+            return self.root;
+        }
+        if !self.leaves.nodes.get(finger.0 as usize).is_some_and(|leaf| leaf.surely_covers(key)) {
+            finger.0 = self.descend(key);
+        }
+        finger.0
+    }
+
+    #[inline(always)]
+    fn descend(&self, key: usize) -> u32 {
         let mut id = self.root;
         for _ in 0..self.height {
             let branch = &self.branches[id];
             id = branch.values[branch.rank(key) % FAN];
         }
-        let leaf = &self.leaves[id];
         if self.height > 1 {
             // A leaf of so large a tree is seldom cached, and its lines would otherwise be missed one after another.
-            (0..=size_of::<Leaf<V>>()).step_by(64).for_each(|offset| (HostAddr::of(leaf) + offset).prefetch());
+            let leaf = HostAddr::of(&self.leaves[id]);
+            (0..=size_of::<Leaf<V>>()).step_by(64).for_each(|offset| (leaf + offset).prefetch());
         }
+        id
+    }
+
+    /// Where the first range that ends above `address` is, which may be just past the leaf's last.
+    #[inline(always)]
+    fn seek(&self, address: HostAddr) -> (&Leaf<V>, usize) {
+        let key = address.0.saturating_add(1);
+        let leaf = &self.leaves[self.descend(key)];
         (leaf, leaf.node.rank(key))
+    }
+
+    /// The first range that ends above `address`.
+    #[inline(always)]
+    pub fn first_above(&self, address: HostAddr, finger: &mut Finger) -> Option<(HostRange, V)> {
+        let key = address.0.saturating_add(1);
+        let leaf = &self.leaves[self.leaf_of(key, finger)];
+        match leaf.node.rank(key) {
+            at if at < leaf.node.len => Some(leaf.entry(at)),
+            _ => self.leaves.nodes.get(leaf.next as usize).map(|next| next.entry(0)),
+        }
     }
 
     /// The ranges that end above `address`, in rising order.
@@ -187,9 +224,18 @@ impl<V: Copy + Default> RangeMap<V> {
 
     /// `range` must not be empty, and must overlap no other.
     #[inline]
-    pub fn insert(&mut self, range: HostRange, value: V) {
-        let slot = Slot { begin: range.begin, value };
-        if let Some((bound, right)) = self.insert_under(self.root, self.height, range.end.0, slot) {
+    pub fn insert(&mut self, range: HostRange, value: V, finger: &mut Finger) {
+        let (key, slot) = (range.end.0, Slot { begin: range.begin, value });
+        let leaf = self.leaf_of(key, finger);
+        match &mut self.leaves[leaf].node {
+            node if node.len < FAN => node.insert(node.rank(key), key, slot),
+            _ => self.insert_and_split(key, slot),
+        }
+    }
+
+    #[inline(never)]
+    fn insert_and_split(&mut self, key: usize, slot: Slot<V>) {
+        if let Some((bound, right)) = self.insert_under(self.root, self.height, key, slot) {
             let mut root = Node::new();
             root.append(&[bound, usize::MAX], &[self.root, right]);
             self.root = self.branches.add(root);
@@ -200,13 +246,7 @@ impl<V: Copy + Default> RangeMap<V> {
     /// If the node had to split, returns the bound of its left half and the id of its right half.
     fn insert_under(&mut self, id: u32, height: u32, key: usize, slot: Slot<V>) -> Option<(usize, u32)> {
         if height == 0 {
-            let node = &mut self.leaves[id].node;
-            let at = node.rank(key);
-            if node.len == FAN {
-                return Some(self.split_leaf(id, at, key, slot));
-            }
-            node.insert(at, key, slot);
-            return None;
+            return Some(self.split_leaf(id, key, slot));
         }
         let at = self.branches[id].rank(key);
         let left = self.branches[id].values[at];
@@ -222,10 +262,9 @@ impl<V: Copy + Default> RangeMap<V> {
         Some((bound, self.branches.add(right)))
     }
 
-    #[inline(never)]
-    fn split_leaf(&mut self, id: u32, at: usize, key: usize, slot: Slot<V>) -> (usize, u32) {
+    fn split_leaf(&mut self, id: u32, key: usize, slot: Slot<V>) -> (usize, u32) {
         let leaf = &mut self.leaves[id];
-        let right = Leaf { node: leaf.node.split(at, key, slot), previous: id, next: leaf.next };
+        let right = Leaf { node: leaf.node.split(leaf.node.rank(key), key, slot), previous: id, next: leaf.next };
         let (bound, next) = (leaf.node.keys[leaf.node.len - 1], leaf.next);
         let right = self.leaves.add(right);
         self.link(id, right);
@@ -244,8 +283,31 @@ impl<V: Copy + Default> RangeMap<V> {
 
     /// `range` must be in the map.
     #[inline]
-    pub fn remove(&mut self, range: HostRange) {
-        self.remove_under(self.root, self.height, range.end.0);
+    pub fn remove(&mut self, range: HostRange, finger: &mut Finger) {
+        let (key, leaf) = (range.end.0, self.leaf_of(range.end.0, finger));
+        let node = &mut self.leaves[leaf].node;
+        debug_assert_eq!(node.keys[node.rank(key)], key);
+        node.remove(node.rank(key));
+        if node.len < FAN / 4 && self.height > 0 {
+            self.rebalance(key);
+        }
+    }
+
+    /// Removes the first `count` ranges that end above `address`.
+    #[inline(never)]
+    pub fn remove_from(&mut self, address: HostAddr, count: u32) {
+        let (mut address, finger) = (address, &mut Finger::default());
+        for _ in 0..count {
+            let Some((range, _)) = self.first_above(address, finger) else { return };
+            self.remove(range, finger);
+            address = range.end;
+        }
+    }
+
+    /// Joins or drops the nodes on the way to `key`, whose leaf has become thin.
+    #[inline(never)]
+    fn rebalance(&mut self, key: usize) {
+        self.rebalance_under(self.root, self.height, key);
         while self.height > 0 && self.branches[self.root].len == 1 {
             self.branches.vacant.push(self.root);
             self.root = self.branches[self.root].values[0];
@@ -254,16 +316,12 @@ impl<V: Copy + Default> RangeMap<V> {
     }
 
     /// Returns the node's new length.
-    fn remove_under(&mut self, id: u32, height: u32, key: usize) -> usize {
+    fn rebalance_under(&mut self, id: u32, height: u32, key: usize) -> usize {
         if height == 0 {
-            let node = &mut self.leaves[id].node;
-            let at = node.rank(key);
-            debug_assert_eq!(node.keys[at], key);
-            node.remove(at);
-            return node.len;
+            return self.leaves[id].node.len;
         }
         let at = self.branches[id].rank(key);
-        match self.remove_under(self.branches[id].values[at], height - 1, key) {
+        match self.rebalance_under(self.branches[id].values[at], height - 1, key) {
             0 => self.drop_child(id, height, at),
             len if len < FAN / 4 && height == 1 && self.branches[id].len > 1 => self.join_leaves(id, at.max(1)),
             _ => {}
@@ -292,6 +350,7 @@ impl<V: Copy + Default> RangeMap<V> {
         }
         if height == 1 {
             self.link(self.leaves[child].previous, self.leaves[child].next);
+            self.leaves[child].node.len = 0;
             self.leaves.vacant.push(child);
         } else {
             self.branches.vacant.push(child);
@@ -300,6 +359,13 @@ impl<V: Copy + Default> RangeMap<V> {
 }
 
 impl<V: Copy> Leaf<V> {
+    /// Whether `key` belongs here, as far as the leaf itself can tell. A vacant leaf is empty.
+    #[inline(always)]
+    fn surely_covers(&self, key: usize) -> bool {
+        let Node { keys, len, .. } = &self.node;
+        *len != 0 && (keys[0] <= key || self.previous == NONE) && (key <= keys[(len - 1) % FAN] || self.next == NONE)
+    }
+
     #[inline(always)]
     fn entry(&self, at: usize) -> (HostRange, V) {
         let Slot { begin, value } = self.node.values[at % FAN];
@@ -320,16 +386,22 @@ mod tests {
     /// Toggles cells in the given order, and compares with a set after each step.
     fn check(order: impl Iterator<Item = usize>) {
         let (mut map, mut model) = (RangeMap::<usize>::default(), BTreeSet::new());
-        for number in order {
+        // One finger follows the changes. The other is used seldom, so its leaf is often split, joined or reused.
+        let [mut near, mut stale] = [Finger::default(); 2];
+        for (step, number) in order.enumerate() {
+            let finger = if step % 97 == 0 { &mut stale } else { &mut near };
             if model.insert(number) {
-                map.insert(cell(number), number);
+                map.insert(cell(number), number, finger);
             } else {
                 model.remove(&number);
-                map.remove(cell(number));
+                map.remove(cell(number), finger);
             }
             let probe = number.saturating_sub(3);
             let entry = |&number: &usize| (cell(number), number);
             assert!(map.from(cell(probe).begin + 11).take(6).eq(model.range(probe..).map(entry).take(6)));
+            for mut finger in [near, stale] {
+                assert_eq!(map.first_above(cell(probe).begin, &mut finger), model.range(probe..).map(entry).next());
+            }
             assert!(map.below(cell(number).end).take(3).eq(model.range(..=number).rev().map(entry).take(3)));
         }
         assert!(map.from(HostAddr::NULL).map(|(_, number)| number).eq(model));

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ferry_abi::layout::MapArrays;
-use ferry_abi::{Clauses, Convention, Direction, Geometry, HostAddr, Items, Location, MapType};
-use ferry_core::{Construct, ConstructKind, Environment, KernelEntry, Lane, Options, Region, Result};
+use ferry_abi::{Clauses, Convention, Geometry, HostAddr, Items, Location, MapType};
+use ferry_core::{ConstructKind, Environment, KernelEntry, Lane, Options, Region, Result};
 use ferry_device::pool::PoolLimits;
 use ferry_device::{Device, DeviceNum, Kernel};
 
@@ -63,33 +63,21 @@ impl Worker {
     /// The directive must name live host memory that no reference points to.
     pub unsafe fn run(&mut self, kind: ConstructKind, directive: &Directive) -> Result<()> {
         self.types.clone_from(&directive.types);
-        let arrays = MapArrays {
-            bases: directive.bases.as_ptr().cast_mut(),
-            begins: directive.begins.as_ptr(),
-            sizes: directive.sizes.as_ptr(),
-            types: self.types.as_ptr(),
-            names: std::ptr::null(),
-            mappers: std::ptr::null(),
-        };
+        let Directive { bases, begins, sizes, .. } = directive;
+        let arrays = MapArrays::plain(bases.as_ptr().cast_mut(), begins.as_ptr(), sizes.as_ptr(), self.types.as_ptr());
         let (clauses, nowait) = (Clauses { count: directive.types.len(), arrays }, self.nowait);
         let Self { environment, lane, items, .. } = self;
         let (location, geometry) = (Location::default(), Geometry::default());
         let kernel = KernelEntry { handle: self.kernel, ..KernelEntry::default() };
-        let region = Region { kernel, geometry, convention: Convention::Plain, nowait: self.nowait };
+        let region = Region { kernel, geometry, convention: Convention::Plain };
         let directive = ferry_core::Directive { clauses, location, nowait };
         // SAFETY: the caller's promise.
         unsafe {
             match kind {
-                ConstructKind::Target => environment.run_target(lane, items, &directive, &region),
-                ConstructKind::Update => environment.run_update(lane, items, directive),
-                ConstructKind::Enter => {
-                    items.decode(&clauses, Direction::Enter, location)?;
-                    environment.enter(lane, &Construct { items, location, nowait })
-                }
-                ConstructKind::Exit => {
-                    items.decode(&clauses, Direction::Exit, location)?;
-                    environment.exit(lane, &Construct { items, location, nowait })
-                }
+                ConstructKind::Target => environment.target(lane, items, &directive, &region),
+                ConstructKind::Update => environment.update(lane, items, directive),
+                ConstructKind::Enter => environment.enter(lane, items, &directive),
+                ConstructKind::Exit => environment.exit(lane, items, &directive),
             }
         }
     }

@@ -7,18 +7,37 @@ use ferry_core::{Endpoint, Fault, Result, Shape};
 use ferry_device::DeviceAddr;
 use ferry_libomp::Dependence;
 
-use super::memory::{FAILURE, SUCCESS};
+use super::{FAILURE, SUCCESS};
 use crate::policy::{self, require, routine};
 use crate::task::{self, Dependences};
 
 type DependObjects = *const *const Dependence;
 
-fn endpoint(side: &str, address: usize, offset: usize, device: c_int) -> Result<Endpoint<'static>> {
-    require(address != 0, side)?;
-    Ok(match policy::device(device)? {
-        Some(environment) => Endpoint::Device(environment, DeviceAddr(address as u64) + offset),
-        None => Endpoint::Host(HostAddr(address) + offset),
-    })
+/// One end of a copy, as the program passes it.
+#[derive(Clone, Copy)]
+struct End {
+    address: usize,
+    offset: usize,
+    device: c_int,
+}
+
+impl End {
+    fn new(address: usize, offset: usize, device: c_int) -> Self {
+        Self { address, offset, device }
+    }
+
+    /// `role` is what a message calls it.
+    fn resolve(self, role: &str) -> Result<Endpoint<'static>> {
+        require(self.address != 0, role)?;
+        Ok(match policy::device(self.device)? {
+            Some(environment) => Endpoint::Device(environment, DeviceAddr(self.address as u64) + self.offset),
+            None => Endpoint::Host(HostAddr(self.address) + self.offset),
+        })
+    }
+}
+
+fn resolve_both(to: End, from: End) -> Result<[Endpoint<'static>; 2]> {
+    Ok([to.resolve("the destination")?, from.resolve("the source")?])
 }
 
 /// Runs the job that `prepare` returns: now, or with `dependences` as a task.
@@ -36,22 +55,13 @@ where
     })
 }
 
-/// Each side is an address, an offset and a device.
-unsafe fn memcpy(
-    to: (usize, usize, c_int),
-    from: (usize, usize, c_int),
-    len: usize,
-) -> Result<impl FnOnce() -> Result<()>> {
-    let sides = || {
-        Ok::<_, ferry_core::Error>((
-            endpoint("the destination", to.0, to.1, to.2)?,
-            endpoint("the source", from.0, from.1, from.2)?,
-        ))
-    };
-    // An empty block from `omp_target_alloc` is null, and copying none of it is no mistake.
-    let sides = (len != 0).then(sides).transpose()?;
-    // SAFETY: the program vouches for both ranges.
-    Ok(move || sides.map_or(Ok(()), |(to, from)| unsafe { ferry_core::copy(to, from, len) }))
+unsafe fn memcpy(name: &'static str, dependences: Option<Dependences>, to: End, from: End, len: usize) -> c_int {
+    perform(name, dependences, || {
+        // An empty block from `omp_target_alloc` is null, and copying none of it is no mistake.
+        let ends = (len != 0).then(|| resolve_both(to, from)).transpose()?;
+        // SAFETY: the program vouches for both ranges.
+        Ok(move || ends.map_or(Ok(()), |[to, from]| unsafe { ferry_core::copy(to, from, len) }))
+    })
 }
 
 pub unsafe extern "C" fn omp_target_memcpy(
@@ -63,10 +73,9 @@ pub unsafe extern "C" fn omp_target_memcpy(
     to_device: c_int,
     from_device: c_int,
 ) -> c_int {
+    let (to, from) = (End::new(to, to_offset, to_device), End::new(from, from_offset, from_device));
     // SAFETY: the program's own arguments.
-    perform("omp_target_memcpy", None, || unsafe {
-        memcpy((to, to_offset, to_device), (from, from_offset, from_device), len)
-    })
+    unsafe { memcpy("omp_target_memcpy", None, to, from, len) }
 }
 
 pub unsafe extern "C" fn omp_target_memcpy_async(
@@ -80,28 +89,26 @@ pub unsafe extern "C" fn omp_target_memcpy_async(
     count: c_int,
     objects: DependObjects,
 ) -> c_int {
+    let (to, from) = (End::new(to, to_offset, to_device), End::new(from, from_offset, from_device));
     // SAFETY: the program's own arguments.
-    unsafe {
-        let prepare = || memcpy((to, to_offset, to_device), (from, from_offset, from_device), len);
-        perform("omp_target_memcpy_async", Some(Dependences::of_objects(count, objects)), prepare)
-    }
+    unsafe { memcpy("omp_target_memcpy_async", Some(Dependences::of_objects(count, objects)), to, from, len) }
 }
 
 /// `arrays` are the volume, both offsets and both dimensions. They are copied, since a task outlives the call.
 unsafe fn memcpy_rect(
     name: &'static str,
     dependences: Option<Dependences>,
-    [(to, to_device), (from, from_device)]: [(usize, c_int); 2],
+    [to, from]: [End; 2],
     element: usize,
     rank: c_int,
     arrays: [*const usize; 5],
 ) -> c_int {
-    if to == 0 && from == 0 {
+    // This is how a program asks for the limit.
+    if to.address == 0 && from.address == 0 {
         return MAX_DIMENSIONS as c_int;
     }
     perform(name, dependences, || {
-        let (to, from) =
-            (endpoint("the destination", to, 0, to_device)?, endpoint("the source", from, 0, from_device)?);
+        let [to, from] = resolve_both(to, from)?;
         require(!arrays.contains(&std::ptr::null()), "an array of volumes, offsets or dimensions")?;
         let Some(rank) = usize::try_from(rank).ok().filter(|rank| (1..=MAX_DIMENSIONS).contains(rank)) else {
             let what = format!("the number of dimensions is {rank}, and must be from 1 to {MAX_DIMENSIONS}");
@@ -135,11 +142,10 @@ pub unsafe extern "C" fn omp_target_memcpy_rect(
     to_device: c_int,
     from_device: c_int,
 ) -> c_int {
+    let ends = [End::new(to, 0, to_device), End::new(from, 0, from_device)];
     let arrays = [volume, to_offsets, from_offsets, to_dimensions, from_dimensions];
     // SAFETY: the program's own arguments.
-    unsafe {
-        memcpy_rect("omp_target_memcpy_rect", None, [(to, to_device), (from, from_device)], element, rank, arrays)
-    }
+    unsafe { memcpy_rect("omp_target_memcpy_rect", None, ends, element, rank, arrays) }
 }
 
 pub unsafe extern "C" fn omp_target_memcpy_rect_async(
@@ -157,18 +163,12 @@ pub unsafe extern "C" fn omp_target_memcpy_rect_async(
     count: c_int,
     objects: DependObjects,
 ) -> c_int {
-    let (sides, arrays) =
-        ([(to, to_device), (from, from_device)], [volume, to_offsets, from_offsets, to_dimensions, from_dimensions]);
+    let ends = [End::new(to, 0, to_device), End::new(from, 0, from_device)];
+    let arrays = [volume, to_offsets, from_offsets, to_dimensions, from_dimensions];
     // SAFETY: the program's own arguments.
     unsafe {
-        memcpy_rect(
-            "omp_target_memcpy_rect_async",
-            Some(Dependences::of_objects(count, objects)),
-            sides,
-            element,
-            rank,
-            arrays,
-        )
+        let dependences = Some(Dependences::of_objects(count, objects));
+        memcpy_rect("omp_target_memcpy_rect_async", dependences, ends, element, rank, arrays)
     }
 }
 
@@ -182,7 +182,7 @@ unsafe fn memset(
     device: c_int,
 ) -> usize {
     let status = perform(name, dependences, || {
-        let target = (len != 0).then(|| endpoint("the pointer", to, 0, device)).transpose()?;
+        let target = (len != 0).then(|| End::new(to, 0, device).resolve("the pointer")).transpose()?;
         // SAFETY: the program vouches for the range.
         Ok(move || unsafe {
             match target {

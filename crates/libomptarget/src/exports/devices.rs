@@ -1,3 +1,5 @@
+//! Questions about devices, and settings that apply to all of them.
+
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::OnceLock;
 

@@ -6,19 +6,17 @@ use ferry_abi::{HostAddr, HostRange};
 use ferry_core::{Error, Event, Fault, Result};
 use ferry_device::{DeviceAddr, HostMemory};
 
+use super::{FAILURE, SUCCESS};
 use crate::host_blocks;
 use crate::policy::{self, require, routine};
 use crate::process::runtime;
 use crate::worker::with_worker;
 
-pub(super) const SUCCESS: c_int = 0;
-pub(super) const FAILURE: c_int = -1;
-
 pub extern "C" fn omp_target_alloc(len: usize, device: c_int) -> DeviceAddr {
     routine("omp_target_alloc", DeviceAddr::NULL, || match policy::device(device)? {
         _ if len == 0 => Ok(DeviceAddr::NULL),
         Some(environment) => environment.allocate(len),
-        None => host_blocks::allocate(None, HostMemory::Pinned, len).map(|address| DeviceAddr(address.0 as u64)),
+        None => host_blocks::allocate(None, HostMemory::Pinned, len).map(DeviceAddr::from_host),
     })
 }
 
@@ -31,13 +29,13 @@ pub unsafe extern "C" fn omp_target_free(address: DeviceAddr, device: c_int) {
         let device = policy::device(device)?;
         if device.is_some_and(|it| it.free(address).is_ok())
             // SAFETY: the program has finished with the block.
-            || unsafe { host_blocks::free(HostAddr(address.0 as usize)) }
+            || unsafe { host_blocks::free(address.to_host()) }
         {
             return Ok(());
         }
         let owner = runtime().environments().find(|environment| environment.has_allocated(address));
         let error = Error::from(Fault::BadFree { address, owner: owner.map(|owner| owner.number()) });
-        Err(device.into_iter().fold(error, |error, environment| error.on(environment.number())))
+        Err(if let Some(environment) = device { error.on(environment.number()) } else { error })
     });
 }
 
@@ -66,7 +64,7 @@ pub extern "C" fn llvm_omp_target_lock_mem(host: HostAddr, len: usize, device: c
         require(!host.is_null(), "the pointer")?;
         match policy::device(device)? {
             Some(environment) => Ok(environment.device().pin(HostRange::new(host, len))?),
-            None => Ok(DeviceAddr(host.0 as u64)),
+            None => Ok(DeviceAddr::from_host(host)),
         }
     })
 }
@@ -85,7 +83,7 @@ pub extern "C" fn llvm_omp_target_dynamic_shared_alloc() -> HostAddr {
 pub use self::llvm_omp_target_dynamic_shared_alloc as llvm_omp_get_dynamic_shared;
 
 fn mapped_address(host: HostAddr, device: c_int) -> Result<Option<DeviceAddr>> {
-    let unchanged = DeviceAddr(host.0 as u64);
+    let unchanged = DeviceAddr::from_host(host);
     let environment = match policy::device(device)? {
         _ if host.is_null() => return Ok(None),
         Some(environment) => environment,

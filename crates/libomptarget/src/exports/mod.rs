@@ -8,8 +8,11 @@ mod copies;
 mod data;
 mod devices;
 mod interop;
+mod interop_properties;
 mod launch;
+mod mapper;
 mod memory;
+mod older_launch;
 mod registration;
 
 pub use classic_flang::*;
@@ -17,6 +20,13 @@ pub use copies::*;
 pub use data::*;
 pub use devices::*;
 pub use interop::*;
+pub use interop_properties::*;
 pub use launch::*;
+pub use mapper::*;
 pub use memory::*;
+pub use older_launch::*;
 pub use registration::*;
+
+/// What the routines that return a status return.
+const SUCCESS: std::ffi::c_int = 0;
+const FAILURE: std::ffi::c_int = -1;

@@ -1,3 +1,5 @@
+//! What an executable or a library calls when it is loaded and unloaded.
+
 use ferry_abi::layout::BinaryDescriptor;
 use ferry_abi::{HostAddr, Library, Requires};
 use ferry_core::LibraryKey;

@@ -1,90 +1,11 @@
-//! What can go wrong, with the variable, the range, the device and the source position as far as they are known.
-
-#![forbid(unsafe_code)]
+//! Each thing that can go wrong: what its message says, and what the user can do about it.
 
 use std::fmt;
 
-use ferry_abi::{AbiError, HostAddr, HostRange, Item, Location, MapType, Position, Role};
+use ferry_abi::{AbiError, HostAddr};
 use ferry_device::{DeviceAddr, DeviceError, DeviceNum};
 
-use crate::{ConstructKind, Lifetime, MappingView};
-
-pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// How a list item was written, or what else made a mapping.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Clause {
-    Of(ConstructKind, MapType),
-    DeclareTarget,
-    Associated,
-}
-
-/// A range of host memory that a message speaks of.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Subject {
-    pub clause: Clause,
-    pub name: Option<String>,
-    pub range: HostRange,
-    pub position: Option<Position>,
-}
-
-impl Subject {
-    pub fn of_item(item: &Item, kind: ConstructKind, location: Location) -> Self {
-        let range = if item.role == Role::Strided { HostRange::new(item.begin, 0) } else { item.range() };
-        Self {
-            clause: Clause::Of(kind, item.flags),
-            name: item.name.expression(),
-            range,
-            position: location.position_of(item.name),
-        }
-    }
-
-    pub fn of_mapping(mapping: &MappingView) -> Self {
-        let clause = match mapping.lifetime {
-            Lifetime::Region | Lifetime::Data => Clause::Of(ConstructKind::Enter, mapping.motion),
-            Lifetime::Global => Clause::DeclareTarget,
-            Lifetime::Associated => Clause::Associated,
-        };
-        Self {
-            clause,
-            name: mapping.name.expression(),
-            range: mapping.host,
-            position: mapping.location.position_of(mapping.name),
-        }
-    }
-}
-
-/// The clause as it would be written, such as `map(always, to: a[0:n])`.
-impl fmt::Display for Subject {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.name.clone().unwrap_or_else(|| self.range.begin.to_string());
-        let (kind, flags) = match self.clause {
-            Clause::Of(kind, flags) => (kind, flags),
-            Clause::DeclareTarget => return write!(f, "declare target({name})"),
-            Clause::Associated => return write!(f, "omp_target_associate_ptr({name})"),
-        };
-        let motion = match (flags.contains(MapType::TO), flags.contains(MapType::FROM)) {
-            _ if flags.contains(MapType::DELETE) => "delete",
-            (true, true) => "tofrom",
-            (true, false) => "to",
-            (false, true) => "from",
-            (false, false) if kind == ConstructKind::Exit => "release",
-            (false, false) => "alloc",
-        };
-        if flags.contains(MapType::PRIVATE) {
-            return write!(f, "{}private({name})", if flags.contains(MapType::TO) { "first" } else { "" });
-        }
-        if kind == ConstructKind::Update {
-            return write!(f, "{motion}({}{name})", if flags.contains(MapType::PRESENT) { "present: " } else { "" });
-        }
-        f.write_str(if flags.contains(MapType::IMPLICIT) { "implicit map(" } else { "map(" })?;
-        let modifiers = [(MapType::OMPX_HOLD, "ompx_hold"), (MapType::ALWAYS, "always"), (MapType::PRESENT, "present")];
-        for (_, modifier) in modifiers.iter().filter(|(flag, _)| flags.contains(*flag)) {
-            write!(f, "{modifier}, ")?;
-        }
-        write!(f, "{motion}: {name})")
-    }
-}
+use super::Subject;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fault {
@@ -163,7 +84,7 @@ pub enum Fault {
 
 impl Fault {
     /// The two sides of a conflict, or the one item concerned.
-    fn subjects(&self) -> Vec<&Subject> {
+    pub(super) fn subjects(&self) -> Vec<&Subject> {
         match self {
             Self::Overlap { wanted: a, mapped: b }
             | Self::Aliased { first: a, second: b }
@@ -202,8 +123,7 @@ impl Fault {
             Self::BadFree { owner: Some(_), .. } => "pass the device number that it was allocated with",
             Self::BadFree { .. } => "free each pointer once, exactly as it was returned",
             Self::NotAssociated { mapped: Some(_), .. } => {
-                "only omp_target_associate_ptr's own host pointer will do; \
-                                                            a map clause is undone by `target exit data`"
+                "only omp_target_associate_ptr's own host pointer will do; a map clause is undone by `target exit data`"
             }
             Self::NotAssociated { .. } => "pass the host pointer that was given to omp_target_associate_ptr",
             Self::Held(_) => "disassociate it after the `ompx_hold` region has ended",
@@ -268,56 +188,6 @@ impl fmt::Display for Fault {
     }
 }
 
-/// A [`Fault`] and where it happened. It is one word, so that a `Result` is cheap on the way up.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Error(Box<Report>);
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-struct Report {
-    fault: Fault,
-    device: Option<DeviceNum>,
-    position: Option<Position>,
-}
-
-impl Error {
-    pub fn fault(&self) -> &Fault {
-        &self.0.fault
-    }
-
-    pub fn device(&self) -> Option<DeviceNum> {
-        self.0.device
-    }
-
-    pub fn position(&self) -> Option<&Position> {
-        self.0.position.as_ref()
-    }
-
-    #[cold]
-    pub fn on(mut self, device: DeviceNum) -> Self {
-        self.0.device.get_or_insert(device);
-        self
-    }
-
-    #[cold]
-    pub fn at(self, location: Location) -> Self {
-        let of_subject = self.0.fault.subjects().first().and_then(|subject| subject.position.clone());
-        self.at_position(of_subject.or_else(|| location.position()))
-    }
-
-    #[cold]
-    pub fn at_position(mut self, position: Option<Position>) -> Self {
-        self.0.position = self.0.position.take().or(position);
-        self
-    }
-}
-
-impl<F: Into<Fault>> From<F> for Error {
-    #[cold]
-    fn from(fault: F) -> Self {
-        Self(Box::new(Report { fault: fault.into(), device: None, position: None }))
-    }
-}
-
 impl From<DeviceError> for Fault {
     fn from(error: DeviceError) -> Self {
         Self::Device(error)
@@ -329,31 +199,3 @@ impl From<AbiError> for Fault {
         Self::Abi(error)
     }
 }
-
-/// One line; with `{:#}`, a diagnostic of several lines that shows every range.
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Report { fault, device, position } = &*self.0;
-        let mut place: Vec<_> =
-            position.iter().map(|position| format!("{position} in {}", position.function)).collect();
-        place.extend(device.map(|device| format!("device {device}")));
-        let place = (!place.is_empty()).then(|| place.join(", "));
-        write!(f, "{fault}")?;
-        if !f.alternate() {
-            place.iter().try_for_each(|place| write!(f, " ({place})"))?;
-            return fault.help().iter().try_for_each(|help| write!(f, "; {help}"));
-        }
-        place.iter().try_for_each(|place| write!(f, "\n  --> {place}"))?;
-        for subject in fault.subjects() {
-            write!(f, "\n  note: {subject} is {}", subject.range)?;
-            subject.position.iter().try_for_each(|position| write!(f, ", from {position}"))?;
-        }
-        fault.help().iter().try_for_each(|help| write!(f, "\n  help: {help}"))?;
-        if position.is_none() && fault.subjects().iter().any(|subject| subject.name.is_none()) {
-            f.write_str("\n  help: build with -g or -gline-tables-only to see names and lines")?;
-        }
-        Ok(())
-    }
-}
-
-impl std::error::Error for Error {}

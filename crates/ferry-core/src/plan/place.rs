@@ -1,0 +1,204 @@
+//! Finds the mapping of each item.
+//!
+//! Sections come first, and those that are absent become new mappings. Pointers and empty sections are looked up once
+//! these are in the table, so they find a mapping of the same construct in any order of clauses.
+
+use std::cmp::Reverse;
+
+use ferry_abi::{Item, MapType, Role};
+use ferry_device::DeviceAddr;
+
+use super::{Absent, Note, Plan, Private, Stop, TouchId};
+use crate::table::{MappingId, Table};
+use crate::{Construct, ConstructKind, Error, Fault, Subject};
+
+impl Plan {
+    /// Starts the plan, and places the items that have bytes. On entry, those without a mapping are left in `absent`.
+    #[inline(always)]
+    pub fn place_sections(&mut self, table: &Table, construct: &Construct<'_>) -> Result<(), Stop> {
+        self.reset();
+        self.version = table.version();
+        for (index, item) in construct.items.iter().enumerate() {
+            let place = match item.role {
+                Role::Storage => self.place_section(table, construct, index)?,
+                Role::Private | Role::PrivatePointer if construct.kind == ConstructKind::Target => {
+                    self.privates.push(Private { item: index as u32, copy: DeviceAddr::NULL });
+                    TouchId::NONE
+                }
+                Role::Negative | Role::Undecodable => return Err(refusal(construct, item).into()),
+                _ => TouchId::NONE,
+            };
+            self.places.push(place);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn place_section(&mut self, table: &Table, construct: &Construct<'_>, index: usize) -> Result<TouchId, Stop> {
+        let (item, unified) = (&construct.items[index], self.rules.unified);
+        let range = item.range();
+        range.begin.prefetch();
+        let found = table.first_overlapping(range, &mut self.item_finger);
+        if item.is_null() && !unified {
+            if item.is_absent_argument() {
+                return Ok(TouchId::NONE);
+            }
+            if would_copy(item, construct.kind, found.is_some()) {
+                return Err(Fault::NullSection(construct.subject(item)).into());
+            }
+        }
+        match found {
+            Some((mapped, id)) => {
+                if !mapped.covers(range) && !self.accepts_part(table, construct, index, id)? {
+                    return Ok(TouchId::NONE);
+                }
+                let place = self.touches.find_or_add(table, id)?;
+                let touch = &mut self.touches[place];
+                touch.tally(item, self.rules.refcount);
+                if construct.kind == ConstructKind::Exit {
+                    touch.device.prefetch();
+                }
+                return Ok(place);
+            }
+            None if unified && !wants_own_copy(item, construct) => {}
+            None if item.flags.contains(MapType::PRESENT) && !unified => {
+                return Err(Fault::NotPresent(construct.subject(item)).into());
+            }
+            None if construct.kind == ConstructKind::Exit => {}
+            None => self.absent.push(Absent { range, item: index as u32 }),
+        }
+        Ok(TouchId::NONE)
+    }
+
+    /// Decides about an item that sticks out of the mapping `id`. An implicit one makes do with the mapped part.
+    #[cold]
+    fn accepts_part(
+        &mut self,
+        table: &Table,
+        construct: &Construct<'_>,
+        index: usize,
+        id: MappingId,
+    ) -> Result<bool, Stop> {
+        let item = &construct.items[index];
+        if item.flags.contains(MapType::IMPLICIT) {
+            return Ok(true);
+        }
+        if table[id].is_busy() {
+            return Err(Stop::Busy);
+        }
+        let (wanted, mapped) = (construct.subject(item), Subject::of_mapping(&table.view(id)));
+        if construct.kind != ConstructKind::Exit || item.flags.contains(MapType::PRESENT) {
+            return Err(Fault::Overlap { wanted, mapped }.into());
+        }
+        // Members that were mapped one by one may leave together; each of them finds its own mapping.
+        let spans_members =
+            construct.items.get(index + 1).is_some_and(|next| next.flags.intersects(MapType::MEMBER_OF));
+        if !spans_members || item.flags.contains(MapType::FROM) {
+            self.notes.push(Note::Warning(Fault::ExitPastMapping { wanted, mapped }.into()));
+        }
+        Ok(false)
+    }
+
+    /// Makes one new touch for each group of absent items that share bytes, named after the widest.
+    #[inline]
+    pub fn group_absent(&mut self, construct: &Construct<'_>) -> Result<(), Error> {
+        self.absent.sort_unstable_by_key(|absent| (absent.range.begin, Reverse(absent.range.end), absent.item));
+        let mut place = TouchId::NONE;
+        for &Absent { range, item: index } in &self.absent {
+            let item = &construct.items[index as usize];
+            match self.touches.get(place).filter(|group| range.begin < group.host.end) {
+                None => place = self.touches.create(range, index),
+                Some(group) if range.end <= group.host.end => {}
+                Some(group) => {
+                    let other = &construct.items[group.item as usize];
+                    if !may_cross(item) && !may_cross(other) {
+                        let (first, second) = (construct.subject(other), construct.subject(item));
+                        return Err(Fault::Aliased { first, second }.into());
+                    }
+                    self.touches[place].host.end = range.end;
+                }
+            }
+            self.touches[place].tally(item, self.rules.refcount);
+            self.places[index as usize] = place;
+        }
+        Ok(())
+    }
+
+    /// Places the items that only look a mapping up, and lists the attachments. The new mappings are in the table.
+    #[inline(always)]
+    pub fn place_pointers(&mut self, table: &Table, construct: &Construct<'_>) -> Result<(), Stop> {
+        let (entering, unified) = (construct.kind != ConstructKind::Exit, self.rules.unified);
+        let mut may_attach = false;
+        for (index, item) in construct.items.iter().enumerate() {
+            if item.role == Role::Attach {
+                may_attach |= self.touches.creates_any() || self.is_forced(item);
+                continue;
+            }
+            may_attach |= !item.slot.is_null();
+            let finger = &mut self.item_finger;
+            let found = match item.role {
+                Role::Pointer => table.pointee(item.begin, finger),
+                Role::Mapped if entering => match table.first_overlapping(item.range(), finger) {
+                    Some((_, id)) => Some(id),
+                    None => table.pointee(item.begin, finger),
+                },
+                Role::Capture | Role::PrivatePointer if entering => table.pointee(item.begin, finger),
+                // Under unified memory, a member follows a parent that got a copy of its own.
+                Role::Storage if unified && self.places[index] == TouchId::NONE => table.holding(item.begin, finger),
+                _ => continue,
+            };
+            match found {
+                Some(id) => {
+                    let place = self.touches.find_or_add(table, id)?;
+                    self.places[index] = place;
+                    if item.role == Role::Pointer && !is_bare_lookup(item) {
+                        self.touches[place].tally(item, self.rules.refcount);
+                    }
+                }
+                None if item.role == Role::Pointer && item.flags.contains(MapType::PRESENT) && !unified => {
+                    return Err(Fault::NotPresent(construct.subject(item)).into());
+                }
+                None => {}
+            }
+        }
+        if may_attach && entering { self.plan_attachments(table, construct) } else { Ok(()) }
+    }
+}
+
+/// The fault of an item whose role is [`Role::Negative`] or [`Role::Undecodable`].
+#[cold]
+pub(super) fn refusal(construct: &Construct<'_>, item: &Item) -> Fault {
+    match item.role {
+        Role::Negative => Fault::NegativeLength { item: construct.subject(item), bytes: item.len as isize },
+        _ => Fault::Undecodable(construct.subject(item)),
+    }
+}
+
+fn would_copy(item: &Item, kind: ConstructKind, present: bool) -> bool {
+    let (to, from) = (item.flags.contains(MapType::TO), item.flags.contains(MapType::FROM));
+    let moves = !present || item.flags.contains(MapType::ALWAYS);
+    match kind {
+        ConstructKind::Target => moves && (to || from),
+        ConstructKind::Enter => moves && to,
+        ConstructKind::Exit | ConstructKind::Update => present && from,
+    }
+}
+
+/// Whether an item may overlap another of its construct in part. A member may, because older compilers end the item
+/// that spans a struct at the first element of its last section.
+fn may_cross(item: &Item) -> bool {
+    item.flags.contains(MapType::IMPLICIT) || item.is_member()
+}
+
+/// `use_device_ptr` or `use_device_addr` with no map clause of its own.
+#[inline]
+fn is_bare_lookup(item: &Item) -> bool {
+    item.flags & (MapType::RETURN_PARAM | MapType::TO | MapType::FROM) == MapType::RETURN_PARAM
+}
+
+/// `close` is a hint. It is followed only where kernels cannot reach the host's bytes through an unmapped pointer or
+/// struct instead, since the copy back would then undo their work.
+fn wants_own_copy(item: &Item, construct: &Construct<'_>) -> bool {
+    let indirect = item.is_member() || !item.slot.is_null() || construct.items.any(MapType::ATTACH);
+    item.flags.contains(MapType::CLOSE) && (item.flags.contains(MapType::TARGET_PARAM) || !indirect)
+}

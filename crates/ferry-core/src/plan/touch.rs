@@ -1,0 +1,202 @@
+//! The mappings that one construct uses, each of them once, however many of its items lie in it.
+
+use std::ops::{Index, IndexMut, Range};
+use std::slice;
+
+use ferry_abi::{HostAddr, HostRange, Item, MapType};
+use ferry_device::DeviceAddr;
+use ferry_device::pool::Block;
+
+use super::Stop;
+use crate::table::{MappingId, NewMapping, Origin, Table};
+use crate::{Construct, ConstructKind, Counts, Lifetime, Refcount};
+
+/// Up to this many touches, searching them beats hashing.
+const FEW: usize = 16;
+
+/// How a construct keeps a mapping safe while its copies run with no lock held.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Mark {
+    #[default]
+    None,
+    /// Others may use the mapping, but not end it.
+    Pinned,
+    /// Others must wait.
+    Busy,
+}
+
+/// One mapping, and what the construct does to it.
+#[derive(Clone, Copy, Default)]
+pub struct Touch {
+    pub id: MappingId,
+    /// If the table's row has another serial, someone else has ended this mapping.
+    pub serial: u32,
+    pub host: HostRange,
+    pub device: DeviceAddr,
+    pub block: Block,
+    /// What the construct adds to the counts, or takes from them.
+    pub change: Counts,
+    /// For a new mapping, the item that it is named after.
+    pub item: u32,
+    /// Whether the mapping has a dynamic count, which variables and associations have not.
+    pub counted: bool,
+    /// The construct makes the mapping.
+    pub new: bool,
+    /// The construct ends the mapping.
+    pub last: bool,
+    /// The construct has nothing more to release here.
+    pub released: bool,
+    /// A copy to or from the mapping is planned.
+    pub copied: bool,
+    /// A pointer inside the mapping changes.
+    pub repointed: bool,
+    pub mark: Mark,
+}
+
+impl Touch {
+    #[inline]
+    pub fn translate(&self, host: HostAddr) -> DeviceAddr {
+        self.device + host.since(self.host.begin)
+    }
+
+    /// Adds an item's share to the change of the counts.
+    #[inline]
+    pub(super) fn tally(&mut self, item: &Item, refcount: Refcount) {
+        let count = match item.flags.contains(MapType::OMPX_HOLD) {
+            true => &mut self.change.hold,
+            false if self.counted => &mut self.change.dynamic,
+            false => return,
+        };
+        *count = match refcount {
+            _ if item.flags.contains(MapType::DELETE) => u32::MAX,
+            Refcount::PerItem if !item.is_member() && !item.from_mapper => count.saturating_add(1),
+            _ => (*count).max(1),
+        };
+    }
+
+    /// The table's row for a new mapping that has its storage.
+    #[inline(always)]
+    pub fn new_mapping(&self, construct: &Construct<'_>) -> NewMapping {
+        let (item, Self { host, device, block, .. }) = (&construct.items[self.item as usize], *self);
+        let lifetime = if construct.kind == ConstructKind::Target { Lifetime::Region } else { Lifetime::Data };
+        let origin = Origin { name: item.name, location: construct.location };
+        NewMapping { host, base: item.base, device, block, lifetime, flags: item.flags, origin }
+    }
+}
+
+/// The position of a touch among its construct's.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct TouchId(u32);
+
+impl TouchId {
+    /// For an item that has no mapping.
+    pub const NONE: Self = Self(u32::MAX);
+}
+
+#[derive(Default)]
+pub struct Touches {
+    list: Vec<Touch>,
+    /// The new mappings, which lie together and in rising order of address.
+    created: Range<usize>,
+    /// Filled only once there are many.
+    by_mapping: foldhash::HashMap<MappingId, TouchId>,
+}
+
+impl Touches {
+    #[inline]
+    pub fn clear(&mut self) {
+        self.list.clear();
+        self.created = 0..0;
+        if !self.by_mapping.is_empty() {
+            self.by_mapping.clear();
+        }
+    }
+
+    pub fn copy_from(&mut self, other: &Self) {
+        self.clear();
+        self.list.extend_from_slice(&other.list);
+        self.created = other.created.clone();
+    }
+
+    #[inline]
+    pub fn get(&self, id: TouchId) -> Option<&Touch> {
+        self.list.get(id.0 as usize)
+    }
+
+    #[inline]
+    pub fn iter(&self) -> slice::Iter<'_, Touch> {
+        self.list.iter()
+    }
+
+    #[inline]
+    pub fn iter_mut(&mut self) -> slice::IterMut<'_, Touch> {
+        self.list.iter_mut()
+    }
+
+    #[inline]
+    pub fn creates_any(&self) -> bool {
+        !self.created.is_empty()
+    }
+
+    #[inline]
+    pub fn created(&self) -> &[Touch] {
+        &self.list[self.created.clone()]
+    }
+
+    #[inline]
+    pub fn created_mut(&mut self) -> &mut [Touch] {
+        &mut self.list[self.created.clone()]
+    }
+
+    /// Adds a new mapping, named after the item at `item`. No other touch may have been added since the last new one.
+    #[inline]
+    pub(super) fn create(&mut self, host: HostRange, item: u32) -> TouchId {
+        let position = self.list.len();
+        self.created = if self.creates_any() { self.created.start } else { position }..position + 1;
+        self.list.push(Touch { host, item, counted: true, new: true, ..Touch::default() });
+        TouchId(position as u32)
+    }
+
+    /// The touch of the mapping `id`, which is added if this is its first use.
+    #[inline(always)]
+    pub(super) fn find_or_add(&mut self, table: &Table, id: MappingId) -> Result<TouchId, Stop> {
+        let known = match self.list.len() {
+            ..=FEW => self.iter().position(|touch| touch.id == id).map(|position| TouchId(position as u32)),
+            _ => self.find_among_many(id),
+        };
+        if let Some(known) = known {
+            return Ok(known);
+        }
+        let mapping = &table[id];
+        if mapping.is_busy() {
+            return Err(Stop::Busy);
+        }
+        let (serial, host, device) = (mapping.serial, mapping.host, mapping.device);
+        let counted = mapping.lifetime.is_counted();
+        self.list.push(Touch { id, serial, host, device, counted, block: mapping.block, ..Touch::default() });
+        Ok(TouchId(self.list.len() as u32 - 1))
+    }
+
+    #[inline(never)]
+    fn find_among_many(&mut self, id: MappingId) -> Option<TouchId> {
+        let indexed = self.by_mapping.len();
+        self.by_mapping.extend(self.list[indexed..].iter().map(|touch| touch.id).zip((indexed as u32..).map(TouchId)));
+        self.by_mapping.get(&id).copied()
+    }
+}
+
+impl Index<TouchId> for Touches {
+    type Output = Touch;
+
+    #[inline]
+    fn index(&self, id: TouchId) -> &Touch {
+        &self.list[id.0 as usize]
+    }
+}
+
+impl IndexMut<TouchId> for Touches {
+    #[inline]
+    fn index_mut(&mut self, id: TouchId) -> &mut Touch {
+        &mut self.list[id.0 as usize]
+    }
+}

@@ -1,0 +1,116 @@
+//! Starts a loaded image, which maps its variables and runs its constructors, and stops it again.
+
+use ferry_abi::{Entry, EntryKind, HostAddr, HostRange, Library, Name};
+use ferry_device::{DeviceAddr, DeviceError, Launch, Module, Op, Queue};
+
+use super::Registry;
+use crate::table::{Finger, NewMapping, POINTER_LEN};
+use crate::{Environment, Event, Fault, Lifetime, Result};
+
+/// Returns the host addresses that it mapped.
+pub fn start(
+    registry: &Registry,
+    environment: &Environment,
+    library: &Library<'_>,
+    module: &dyn Module,
+) -> Result<Vec<HostAddr>> {
+    let (mut globals, mut indirect, mut stores) = (Vec::new(), Vec::new(), Vec::new());
+    for entry in &library.entries {
+        let Some((mut host, mut device)) = locate(entry, module).map_err(|error| error.on(environment.number))? else {
+            continue;
+        };
+        match entry.kind {
+            EntryKind::Indirect => {
+                // The function itself is mapped, so that pointers to it are translated.
+                (host, device) = (HostRange::new(entry.address, 1), read_pointer(environment, device)?);
+                indirect.push((entry.address, device));
+            }
+            EntryKind::Reference { target } if environment.shares_host_memory() => {
+                stores.push(Op::Store { to: device, word: target.0 as u64 });
+            }
+            _ => {}
+        }
+        let kept = Name::from_static(registry.lock().texts.keep(&entry.name));
+        if map_global(environment, host, device, kept)? {
+            globals.push(entry.address);
+            environment.announce(Event::Declared { name: &entry.name, host, device });
+        }
+    }
+    environment.with_queue(|queue| {
+        // SAFETY: each store writes a pointer variable of the module.
+        unsafe { queue.transfer(&stores) }?;
+        module.start(queue, &indirect)?;
+        run_entries(module, queue, library.entries.iter(), EntryKind::Constructor)
+    })?;
+    Ok(globals)
+}
+
+/// Runs the image's destructors, if its device can still be used.
+pub fn stop(environment: &Environment, library: &Library<'_>, module: &dyn Module) -> Result<()> {
+    if environment.device.is_gone() {
+        return Ok(());
+    }
+    environment.with_queue(|queue| {
+        run_entries(module, queue, library.entries.iter().rev(), EntryKind::Destructor)?;
+        module.stop(queue)
+    })
+}
+
+/// Where an entry's variable is on both sides, if it has one.
+fn locate(entry: &Entry, module: &dyn Module) -> Result<Option<(HostRange, DeviceAddr)>> {
+    let size = match entry.kind {
+        EntryKind::Variable { size } => size,
+        EntryKind::Reference { .. } | EntryKind::Indirect => POINTER_LEN,
+        EntryKind::Kernel | EntryKind::Constructor | EntryKind::Destructor => return Ok(None),
+    };
+    let name = || entry.name.to_string_lossy().into_owned();
+    let symbol = match module.variable(&entry.name)? {
+        Some(symbol) => symbol,
+        // The device linker drops a reference that no kernel uses.
+        None if matches!(entry.kind, EntryKind::Reference { .. }) => return Ok(None),
+        None => return Err(Fault::MissingVariable(name()).into()),
+    };
+    match symbol.size.filter(|&other| other != size) {
+        Some(other) => {
+            Err(Fault::VariableSize { name: name(), host: size, other, other_is: "the device image" }.into())
+        }
+        None => Ok(Some((HostRange::new(entry.address, size), symbol.address))),
+    }
+}
+
+fn read_pointer(environment: &Environment, variable: DeviceAddr) -> Result<DeviceAddr> {
+    let mut value = DeviceAddr::NULL;
+    let read = Op::Download { to: HostAddr::of(&raw mut value), from: variable, len: POINTER_LEN };
+    // SAFETY: the variable is a pointer, and `value` outlives the wait.
+    environment.with_queue(|queue| unsafe { queue.transfer(&[read]) })?;
+    Ok(value)
+}
+
+/// Says whether a mapping was made. There is none to make for a weak duplicate, which shares its host address.
+fn map_global(environment: &Environment, host: HostRange, device: DeviceAddr, name: Name) -> Result<bool> {
+    let (mut table, finger) = (environment.lock_when_quiet(host), &mut Finger::default());
+    let Some((mapped, _)) = table.first_overlapping(host, finger) else {
+        table.insert(NewMapping::uncounted(host, device, Lifetime::Global, name), finger);
+        return Ok(true);
+    };
+    if mapped == host {
+        return Ok(false);
+    }
+    let name = name.expression().unwrap_or_default();
+    Err(environment.fail(Fault::VariableSize { name, host: host.len(), other: mapped.len(), other_is: "another file" }))
+}
+
+fn run_entries<'a>(
+    module: &dyn Module,
+    queue: &mut dyn Queue,
+    entries: impl Iterator<Item = &'a Entry>,
+    kind: EntryKind,
+) -> Result<(), DeviceError> {
+    for entry in entries.filter(|entry| entry.kind == kind) {
+        let missing = || DeviceError::new(format!("the device image lacks {}", entry.name.to_string_lossy()));
+        let kernel = module.kernel(&entry.name)?.ok_or_else(missing)?;
+        // SAFETY: constructors and destructors take no arguments.
+        unsafe { queue.launch(Launch::on_one_thread(kernel)) }?;
+    }
+    Ok(())
+}
