@@ -17,7 +17,11 @@ int main(int count, char **words) {
   for (int i = 0; i < LOOKUPS; i++) {
     double key = (i * 0x9e3779b97f4a7c15ull >> 11) * 0x1p-53;
     long low = 0;
-    for (long high = rows; high - low > 1;) *(keys[(low + high) / 2] > key ? &high : &low) = (low + high) / 2;
+    for (long high = rows; high - low > 1;) {
+      long middle = (low + high) / 2;
+      if (keys[middle] > key) high = middle;
+      else low = middle;
+    }
     const double *row = table + low * WIDTH, *weight = weights[i % MATERIALS];
     int best = 0;
     for (int j = 1; j < WIDTH; j++) best = row[j] * weight[j] > row[best] * weight[best] ? j : best;

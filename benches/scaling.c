@@ -2,20 +2,9 @@
 // Usage: scaling table COUNT    nanoseconds to enter, look up and exit a mapping, and bytes of bookkeeping for each
 //        scaling mapper COUNT   nanoseconds for each struct of a deep copy
 //        scaling                the peak memory of a program that runs one region
-#include <omp.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include "workload.h"
 
 enum { WORDS = 2, STRIDE = 4 };
-
-static void require(int holds, const char *what) {
-  if (!holds) {
-    fprintf(stderr, "wrong: %s\n", what);
-    exit(1);
-  }
-}
 
 static long status_bytes(const char *field) {
   char line[256];
@@ -35,14 +24,10 @@ static double lap(double *since, long operations) {
 
 // The order is shuffled, so that a large table misses the caches as it would in a program.
 static void table(long count) {
-  long *data = malloc(count * STRIDE * sizeof *data), *order = malloc(count * sizeof *order), found = 0;
-  uint64_t seed = 1;
-  for (long i = 0; i < count; i++) {
-    seed = seed * 6364136223846793005u + 1442695040888963407u;
-    long j = (seed >> 33) % (i + 1);
-    order[i] = j == i ? i : order[j];
-    order[j] = data[STRIDE * i] = i;
-  }
+  long *data = malloc(count * STRIDE * sizeof *data), found = 0;
+  int *order = shuffled(count);
+  // The data's own pages are no bookkeeping, so they are touched first.
+  for (long i = 0; i < count; i++) data[STRIDE * i] = i;
   long before = status_bytes("VmRSS:");
   double clock = omp_get_wtime();
   for (long i = 0; i < count; i++) {
@@ -62,16 +47,9 @@ static void table(long count) {
   require(found == count && !omp_target_is_present(data, 0), "presence");
 }
 
-typedef struct {
-  int len;
-  double *data;
-} Row;
-#pragma omp declare mapper(Row r) map(r, r.data[:r.len])
-
 static void mapper(long count) {
   const long reps = 3000000 / count;
-  Row *rows = malloc(count * sizeof *rows);
-  for (long i = 0; i < count; i++) rows[i] = (Row){8, calloc(8, sizeof(double))};
+  Row *rows = zero_rows(count);
   double clock = omp_get_wtime();
   for (long r = 0; r < reps; r++) {
 #pragma omp target map(tofrom : rows[:count])
@@ -82,12 +60,11 @@ static void mapper(long count) {
 }
 
 int main(int argc, char **argv) {
-  int on_host = 1;
-#pragma omp target map(from : on_host)
-  on_host = omp_is_initial_device();
-  require(!on_host, "regions run on a device");
+  require_device();
   if (argc < 3)
     printf("%.1f MiB\n", status_bytes("VmHWM:") / 1048576.0);
+  else if (!strcmp(argv[1], "table"))
+    table(atol(argv[2]));
   else
-    (strcmp(argv[1], "table") ? mapper : table)(atol(argv[2]));
+    mapper(atol(argv[2]));
 }
