@@ -17,6 +17,16 @@ SCENARIO(duplicate_mended) {
   assert(sum == STEPS);
 }
 
+SCENARIO(zeros_under_two_names) {
+  int *zeros = memset(a, 0, BYTES);
+  EACH_STEP {
+#pragma omp target map(to : a[0:N]) map(sum) // finds: a[0:N] | duplicate transfer, repeated allocation | data map(to: a[0:N])
+    sum += a[1];
+#pragma omp target map(to : zeros[0:N]) map(sum) // finds: zeros[0:N] | duplicate transfer, repeated allocation | data map(to: zeros
+    sum += zeros[2];
+  }
+}
+
 SCENARIO(needless_update) {
 #pragma omp target data map(to : a[0:N])
   EACH_STEP {

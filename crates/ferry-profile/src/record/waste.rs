@@ -184,11 +184,8 @@ impl Waste {
     pub fn copied(&mut self, memory: &mut Memory, copying: Copying, evidence: Evidence, cost: Tally) {
         let Evidence { content: Some(content), intact } = evidence else { return };
         let Copying { transfer, id, subject, .. } = copying;
-        let latest = self.known.get(&copying.key()).copied();
-        self.aliases.extend(latest.map(|known| [known.variable, subject.variable]).filter(|[one, other]| one != other));
-        // Freed host memory comes back as another variable, often full of zeros like the last.
-        let related = |known: &Known| known.variable == subject.variable || !content.blank;
-        let earlier = latest.filter(related);
+        let earlier = self.known.get(&copying.key()).copied();
+        let earlier = earlier.filter(|known| self.is_same_data(known, subject.variable, content));
         let earlier = earlier.map(|known| (known, known.standing(memory, transfer, subject.private)));
         let earlier = earlier.filter(|(_, standing)| *standing != Standing::Elsewhere);
         if let Some(intact) = intact {
@@ -215,6 +212,16 @@ impl Waste {
             epoch: memory.epoch,
         };
         self.known.insert(copying.key(), known);
+    }
+
+    /// Freed host memory comes back as another variable, often full of zeros like the last. Two variables that keep
+    /// taking turns with one range are more likely one array in two functions.
+    fn is_same_data(&mut self, known: &Known, variable: VariableId, content: Fingerprint) -> bool {
+        if known.variable == variable {
+            return true;
+        }
+        let has_recurred = !self.aliases.insert([known.variable.min(variable), known.variable.max(variable)]);
+        has_recurred || !content.blank
     }
 
     /// Returns the time of the download that brought these bytes, if a kernel made them.
