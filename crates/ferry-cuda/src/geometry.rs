@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use ferry_abi::Geometry;
+use ferry_device::{DeviceError, Result};
 
 const DEFAULT_THREADS: u32 = 128;
 const DEFAULT_BLOCKS: u64 = 3200;
@@ -39,15 +40,21 @@ pub enum Mode {
 }
 
 impl Mode {
-    pub fn from_byte(byte: u8) -> Option<Self> {
-        Some(match byte {
+    /// From the byte in a kernel environment.
+    pub fn from_environment(byte: u8) -> Result<Self> {
+        Ok(match byte {
             0 => Self::Bare,
             1 => Self::Generic,
             2 => Self::Spmd,
             3 => Self::Converted,
             6 => Self::NoLoop,
-            _ => return None,
+            _ => return Err(DeviceError::new(format!("execution mode {byte} is newer than this ferry"))),
         })
+    }
+
+    /// From `KERNEL_exec_mode`. The compilers that write only that have no bare kernels, and clang 13's zero is SPMD.
+    pub fn from_variable(byte: u8) -> Result<Self> {
+        if byte == 0 { Ok(Self::Spmd) } else { Self::from_environment(byte) }
     }
 }
 
@@ -122,6 +129,13 @@ mod tests {
     fn shape(bounds: Bounds, options: GeometryOptions, teams: i32, threads: i32, trips: u64) -> (u32, u32) {
         let shape = bounds.shape(&Geometry::new(teams, threads, trips), &options).unwrap();
         (shape.grid[0], shape.block[0])
+    }
+
+    #[test]
+    fn clang_13_numbers_its_modes_in_its_own_way() {
+        assert_eq!([0, 1, 2].map(Mode::from_variable), [Mode::Spmd, Mode::Generic, Mode::Spmd].map(Ok));
+        assert_eq!(Mode::from_environment(0), Ok(Mode::Bare));
+        assert!(Mode::from_environment(9).unwrap_err().to_string().contains("newer than this ferry"));
     }
 
     #[test]

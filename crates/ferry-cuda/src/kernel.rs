@@ -40,18 +40,15 @@ impl CudaKernel {
     /// The context must be current.
     pub fn describe(gpu: &Gpu, module: &CudaModule, function: Function, name: &CStr) -> Result<Self> {
         let beside = |suffix: &str| CString::new([name.to_bytes(), suffix.as_bytes()].concat()).unwrap_or_default();
-        // SAFETY: any bytes are valid values of both types.
-        let (described, environment) = unsafe {
-            match module.read::<KernelEnvironment>(&beside("_kernel_environment"))? {
-                Some(environment) => (true, environment),
-                // Up to clang 17 there is only the mode, and a bare kernel has not even that.
-                None => {
-                    let mode = module.read(&beside("_exec_mode"))?.unwrap_or_default();
-                    (false, KernelEnvironment { mode, ..Default::default() })
-                }
-            }
-        };
-        let unknown = || DeviceError::new(format!("execution mode {} is newer than this ferry", environment.mode));
+        // SAFETY: any bytes are a valid value.
+        let described = unsafe { module.read::<KernelEnvironment>(&beside("_kernel_environment")) }?;
+        let mode = match described {
+            Some(environment) => Mode::from_environment(environment.mode),
+            // Up to clang 17 there is only the mode, and a bare kernel has not even that.
+            // SAFETY: any byte is a valid value.
+            None => unsafe { module.read(&beside("_exec_mode")) }?.map_or(Ok(Mode::Bare), Mode::from_variable),
+        }?;
+        let environment = described.unwrap_or_default();
         let attribute = |attribute| {
             // SAFETY: the pointer is valid, and the function is loaded.
             output(|value| unsafe { gpu.driver.cuFuncGetAttribute(value, attribute, function) }).map(|it| it as u32)
@@ -59,12 +56,12 @@ impl CudaKernel {
         let set = |number: i32| u32::try_from(number).ok().filter(|&number| number > 0);
         let most = attribute(FunctionAttribute::MaxThreads)?.min(gpu.attribute(DeviceAttribute::MaxThreads)?);
         let bounds = Bounds {
-            mode: Mode::from_byte(environment.mode).ok_or_else(unknown)?,
+            mode,
             min_threads: set(environment.min_threads).unwrap_or(1),
             max_threads: set(environment.max_threads).unwrap_or(most).min(most),
             max_blocks: gpu.attribute(DeviceAttribute::MaxGrid)?,
             warp: gpu.attribute(DeviceAttribute::WarpSize)?,
-            shrinks_blocks: described,
+            shrinks_blocks: described.is_some(),
         };
         let [size, count] = [environment.reduction_size, environment.reduction_count].map(|it| it.max(0) as usize);
         let shared_limit = DEFAULT_SHARED_LIMIT.saturating_sub(attribute(FunctionAttribute::StaticSharedBytes)?).into();

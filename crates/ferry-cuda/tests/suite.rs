@@ -1,3 +1,5 @@
+//! The suite that every back end passes, on the stand-in driver.
+
 use std::ffi::CString;
 
 use ferry_cuda::{CudaBackend, CudaOptions};

@@ -159,7 +159,7 @@ fn call(name: &'static str, mut body: impl FnMut(&mut Driver) -> Result<()>) -> 
     error::CALL.set(name);
     let mut driver = Driver::lock();
     driver.note(name);
-    if let Some(code) = driver.settings.failure.as_mut().and_then(|failure| failure.strikes(name)) {
+    if let Some(code) = driver.settings.failure.as_mut().and_then(|failure| failure.code_for(name)) {
         return code;
     }
     if !driver.initialised && !["cuInit", "cuDriverGetVersion"].contains(&name) {

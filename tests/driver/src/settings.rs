@@ -1,3 +1,5 @@
+//! The `STAND_IN_` variables, which are read once.
+
 #![forbid(unsafe_code)]
 
 use std::ffi::c_int;
@@ -23,8 +25,12 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn strikes(&mut self, call: &str) -> Option<c_int> {
-        (self.call == call).then(|| self.countdown -= 1)?;
+    /// Counts a call, and returns its code if it is the one to fail.
+    pub fn code_for(&mut self, call: &str) -> Option<c_int> {
+        if self.call != call {
+            return None;
+        }
+        self.countdown -= 1;
         (self.countdown == 0).then_some(self.code)
     }
 }

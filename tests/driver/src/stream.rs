@@ -6,7 +6,7 @@ use std::time::Instant;
 use crate::Driver;
 use crate::error::{Result, Stop};
 use crate::memory::End;
-use crate::ptx::{Grid, Surroundings};
+use crate::ptx::{Grid, Machine};
 
 /// One end of a copy of rows.
 #[derive(Clone, Copy)]
@@ -154,7 +154,7 @@ impl Driver {
                 self.memory.for_copy(End::Device(*to), *len).write_bytes(*byte, *len)
             },
             Work::Kernel(grid) => {
-                grid.run(&mut Surroundings { number: gpu, gpu: &mut self.gpus[gpu], memory: &mut self.memory })?;
+                grid.run(&mut Machine { number: gpu, gpu: &mut self.gpus[gpu], memory: &mut self.memory })?;
                 self.note(&grid.summary());
             }
             Work::Wait(mark) => self.advance(*mark)?,

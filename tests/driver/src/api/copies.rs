@@ -1,3 +1,5 @@
+//! Copies and fills. Each is checked when it is queued, and happens when something waits for it.
+
 use std::ffi::c_uint;
 
 use crate::Driver;

@@ -1,3 +1,5 @@
+//! Streams and events.
+
 use std::ffi::c_uint;
 
 use super::{Out, give};

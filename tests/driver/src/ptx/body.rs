@@ -83,12 +83,24 @@ impl<'a> Decoder<'a, '_, '_> {
 
     fn statement(&mut self, body: &mut Cursor<'a>) {
         match *body.0 {
-            ["{", ..] => (body.next(), self.scopes.extend(self.scopes.last().copied())).1,
-            ["}", ..] => _ = (body.next(), self.scopes.pop()),
+            ["{", ..] => {
+                body.next();
+                self.scopes.extend(self.scopes.last().copied());
+            }
+            ["}", ..] => {
+                body.next();
+                self.scopes.pop();
+            }
             [_, ":", ".callprototype", ..] => _ = body.until(";"),
-            [label, ":", ..] => _ = (body.until(":"), self.labels.insert(label, self.function.code.len())),
+            [label, ":", ..] => {
+                body.until(":");
+                self.labels.insert(label, self.function.code.len());
+            }
             [".param" | ".local", ..] => _ = self.place_in_frame(&mut body.until(";")),
-            [".reg", _, name, ..] => _ = (body.until(";"), self.register(name)),
+            [".reg", _, name, ..] => {
+                body.until(";");
+                self.register(name);
+            }
             [".shared", ..] => {
                 body.next();
                 let variable = body.until(";").declaration();

@@ -37,7 +37,8 @@ fn position(index: u64, sides: [u32; 3]) -> [u32; 3] {
     [index % x, index / x % y, index / x / y].map(|it| it as u32)
 }
 
-pub struct Surroundings<'a> {
+/// The GPU that a kernel runs on, and all memory.
+pub struct Machine<'a> {
     pub number: usize,
     pub gpu: &'a mut Gpu,
     pub memory: &'a mut Memory,
@@ -94,13 +95,13 @@ impl Grid {
     }
 
     /// After a pause it goes on from where it was.
-    pub fn run(&mut self, surroundings: &mut Surroundings<'_>) -> Result<()> {
+    pub fn run(&mut self, machine: &mut Machine<'_>) -> Result<()> {
         if self.blocks_begun == 0 {
-            self.inputs = self.describe_inputs(surroundings);
+            self.inputs = self.describe_inputs(machine);
         }
         loop {
             for thread in self.threads.iter_mut().filter(|thread| thread.state == State::Ready) {
-                Step { thread, program: &self.program, block: &mut self.block, surroundings }.run()?;
+                Step { thread, program: &self.program, block: &mut self.block, machine }.run()?;
             }
             if self.threads.iter().all(|thread| thread.state == State::Done) {
                 if self.blocks_begun == volume(self.block.shape.grid) {
@@ -167,7 +168,7 @@ impl Grid {
         true
     }
 
-    fn describe_inputs(&self, Surroundings { number, memory, .. }: &mut Surroundings<'_>) -> String {
+    fn describe_inputs(&self, Machine { number, memory, .. }: &mut Machine<'_>) -> String {
         let mut constants = Vec::new();
         for variable in self.program.variables.iter().filter(|variable| variable.is_constant) {
             constants.push(memory.for_kernel(*number, variable.address, variable.len).unwrap_or_default().to_vec());

@@ -11,7 +11,7 @@ mod services;
 mod thread;
 mod tokens;
 
-pub use grid::{Grid, Shape, Surroundings};
+pub use grid::{Grid, Machine, Shape};
 
 const WINDOW: u64 = 1 << 56;
 const SHARED: u64 = WINDOW;

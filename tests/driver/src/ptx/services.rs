@@ -40,7 +40,7 @@ impl Service {
 
 impl Step<'_, '_> {
     pub fn serve(&mut self, service: Service, [first, second]: [u64; 2]) -> Result<u64> {
-        let super::Surroundings { number, gpu, memory } = &mut *self.surroundings;
+        let super::Machine { number, gpu, memory } = &mut *self.machine;
         Ok(match service {
             Service::Malloc if first as usize > gpu.heap_limit.saturating_sub(gpu.heap_used) => 0,
             Service::Malloc => {

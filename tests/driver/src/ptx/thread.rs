@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::grid::{Block, Surroundings};
+use super::grid::{Block, Machine};
 use super::{Action, Address, CODE, DYNAMIC_SHARED, LOCAL, Program, Register, SHARED, Slot, Special, Value, WINDOW};
 use crate::error::{ILLEGAL_ADDRESS, INVALID_PC, LAUNCH_FAILED, MISALIGNED_ADDRESS, Result, Stop, misuse};
 use crate::memory::POISON;
@@ -81,7 +81,7 @@ pub struct Step<'a, 'b> {
     pub thread: &'a mut Thread,
     pub program: &'a Program,
     pub block: &'a mut Block,
-    pub surroundings: &'a mut Surroundings<'b>,
+    pub machine: &'a mut Machine<'b>,
 }
 
 impl Step<'_, '_> {
@@ -161,7 +161,7 @@ impl Step<'_, '_> {
             SHARED => self.block.shared.get_mut(range),
             DYNAMIC_SHARED => self.block.dynamic_shared.get_mut(range),
             LOCAL => self.thread.memory.get_mut(range),
-            _ => self.surroundings.memory.for_kernel(self.surroundings.number, address, len),
+            _ => self.machine.memory.for_kernel(self.machine.number, address, len),
         };
         found.ok_or(ILLEGAL_ADDRESS)
     }
@@ -193,7 +193,7 @@ impl Step<'_, '_> {
         thread.enter(self.program, index);
         // A real driver works out how much stack a kernel needs, unless it recurses.
         let used = thread.memory.len() + 16 * thread.callers.len();
-        if used > self.surroundings.gpu.stack_limit && thread.callers.iter().any(|(it, _)| it.function == index) {
+        if used > self.machine.gpu.stack_limit && thread.callers.iter().any(|(it, _)| it.function == index) {
             return Err(ILLEGAL_ADDRESS);
         }
         for (&argument, &parameter) in arguments.iter().zip(&function.parameters) {

@@ -1,3 +1,5 @@
+//! Merged batches against a byte-by-byte model of their steps.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
