@@ -2,15 +2,14 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use ferry_tests::case::Case;
 use ferry_tests::toolchain::{Llvm, NEWEST};
-use ferry_tests::{LOOPBACK_MPI, clean_command, ferry, libdir, output, root};
+use ferry_tests::{LOOPBACK_MPI, clean_command, ferry, libdir, output, root, shell_status};
 
 const ISOLATED: &[&str] = &["run", "--device", "isolated", "--cpu-devices", "2"];
 const MPI: &[&str] = &["mpi", "-n", "2"];
@@ -71,10 +70,6 @@ struct Outcome {
     status: i32,
     out: String,
     errors: String,
-}
-
-fn shell_status(status: ExitStatus) -> i32 {
-    status.code().unwrap_or_else(|| 128 + status.signal().unwrap())
 }
 
 impl Outcome {

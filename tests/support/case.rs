@@ -18,13 +18,12 @@
 //! Offloading is mandatory unless `env` says otherwise, so a region cannot fall back to the host unnoticed.
 //! `$TEST_UNDER` is a command to start each program with, such as `valgrind`.
 
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
 use crate::toolchain::Llvm;
-use crate::{LOOPBACK_MPI, clean_command, ferry, libdir, output};
+use crate::{LOOPBACK_MPI, clean_command, ferry, libdir, output, shell_status};
 
 const TIME_LIMIT_SECONDS: &str = "120";
 
@@ -121,7 +120,7 @@ impl Case {
         run.env("OMP_TARGET_OFFLOAD", "mandatory").envs(variables.iter().copied());
         run.envs(self.setting("env").iter().filter_map(|pair| pair.split_once('=')));
         let done = run.current_dir(command[0].parent().unwrap_or(Path::new("."))).output()?;
-        let status = done.status.code().or(done.status.signal().map(|signal| 128 + signal)).unwrap_or(-1);
+        let status = shell_status(done.status);
         let (out, errors) = (String::from_utf8_lossy(&done.stdout), String::from_utf8_lossy(&done.stderr));
         let expected = self.setting("exit").first().map_or(Ok(0), |status| status.parse())?;
         ensure!(status == expected, "status {status}, not {expected}:\n{out}{errors}");

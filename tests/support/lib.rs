@@ -10,8 +10,9 @@ pub mod stand_in;
 pub mod toolchain;
 
 use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
@@ -78,6 +79,11 @@ pub fn clean_command(program: impl AsRef<Path>, libdirs: &[&Path]) -> Command {
     }
     command.env("LD_LIBRARY_PATH", std::env::join_paths(libdirs).expect("plain paths")).stdin(Stdio::null());
     command
+}
+
+/// A status as a shell reports it.
+pub fn shell_status(status: ExitStatus) -> i32 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(-1)
 }
 
 /// The standard output of a command that must succeed.

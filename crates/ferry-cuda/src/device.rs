@@ -106,7 +106,7 @@ impl Device for CudaDevice {
                 // SAFETY: the pointer is valid.
                 let address =
                     output(|address| unsafe { self.gpu.driver.cuMemAllocManaged(address, len, MANAGED_GLOBAL) });
-                HostAddr(address?.0 as usize)
+                address?.to_host()
             }
         })
     }
@@ -117,7 +117,7 @@ impl Device for CudaDevice {
             unsafe {
                 match kind {
                     HostMemory::Pinned => self.gpu.pins.release(address),
-                    HostMemory::Managed => _ = self.gpu.driver.cuMemFree_v2(DeviceAddr(address.0 as u64)),
+                    HostMemory::Managed => _ = self.gpu.driver.cuMemFree_v2(DeviceAddr::from_host(address)),
                 }
             }
         }

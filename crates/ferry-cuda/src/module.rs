@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use ferry_abi::{Geometry, HostAddr, Image};
+use ferry_abi::{HostAddr, Image};
 use ferry_device::{DeviceAddr, DeviceError, Kernel, Launch, Module, Op, Queue, Result, Setup, Symbol};
 
 use crate::driver::{self, DeviceAttribute, JitOption, output};
@@ -184,15 +184,7 @@ impl CudaModule {
             unsafe { queue.transfer(&[Op::Store { to, word: bound.0 }]) }?;
         }
         // SAFETY: the kernel takes no arguments.
-        unsafe {
-            queue.launch(Launch {
-                kernel,
-                arguments: &mut [],
-                environment: None,
-                geometry: &Geometry::new(1, 1, 0),
-                nowait: false,
-            })
-        }
+        unsafe { queue.launch(Launch::on_one_thread(kernel)) }
     }
 }
 

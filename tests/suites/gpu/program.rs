@@ -1,13 +1,12 @@
 //! A built program, which a test runs in several ways.
 
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 use ferry_tests::nvidia::{DEFAULT_ARCH, Toolchain};
 use ferry_tests::toolchain::{Llvm, NEWEST};
-use ferry_tests::{clean_command, libdir, root, stand_in};
+use ferry_tests::{clean_command, libdir, root, shell_status, stand_in};
 use tempfile::TempDir;
 
 pub const ABORTED: i32 = 134;
@@ -72,7 +71,7 @@ impl Program {
         std::fs::write(self.file("log"), "")?;
         let done = command.output()?;
         Ok(Outcome {
-            status: done.status.code().or(done.status.signal().map(|signal| 128 + signal)).unwrap_or(-1),
+            status: shell_status(done.status),
             errors: String::from_utf8_lossy(&done.stderr).into_owned(),
             log: std::fs::read_to_string(self.file("log"))?,
         })

@@ -32,7 +32,7 @@ fn packed(first: HostAddr, width: usize) -> Side {
 fn own_bytes(at: DeviceAddr, len: usize) -> Result<*mut [u8]> {
     match (at.0 as usize).checked_add(len) {
         Some(end) if !at.is_null() && end <= isize::MAX as usize => {
-            Ok(std::ptr::slice_from_raw_parts_mut(HostAddr(at.0 as usize).as_ptr(), len))
+            Ok(std::ptr::slice_from_raw_parts_mut(at.to_host().as_ptr(), len))
         }
         _ => Err(malformed("a copy lies outside the address space")),
     }
