@@ -84,6 +84,8 @@ pub enum Event<'a> {
     Loaded(&'a Image<'a>),
     /// The image's destructors have run, for `dlclose` or `exit`. Its library's names and locations may now go.
     Unloaded(&'a Image<'a>),
+    /// `omp_target_free` has refused an address: the device's own with the host's number, or one that is not its own.
+    BadFree(DeviceAddr),
     /// Something is wrong and the program goes on. Observers get these even when they are not listening.
     Warning(&'a Error),
 }

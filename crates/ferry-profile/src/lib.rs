@@ -100,7 +100,7 @@ impl Observer for Profiler {
         match event {
             Event::Starting(work) => content::before(self, device, work),
             Event::Finished(work, timing) => content::after(self, device, work, timing),
-            Event::Warning(_) | Event::Copy { .. } | Event::Absent(_) => {}
+            Event::Warning(_) | Event::BadFree(_) | Event::Copy { .. } | Event::Absent(_) => {}
             _ => self.recorder().observe(device, event),
         }
     }

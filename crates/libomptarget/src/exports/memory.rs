@@ -34,6 +34,7 @@ pub unsafe extern "C" fn omp_target_free(address: DeviceAddr, device: c_int) {
             return Ok(());
         }
         let owner = runtime().environments().find(|environment| environment.has_allocated(address));
+        device.map(|it| &**it).or(owner).inspect(|environment| environment.announce(Event::BadFree(address)));
         let error = Error::from(Fault::BadFree { address, owner: owner.map(|owner| owner.number()) });
         Err(if let Some(environment) = device { error.on(environment.number()) } else { error })
     });
