@@ -1,4 +1,4 @@
-//! Which bytes a faulting instruction reads and writes, and what becomes of those that it reads.
+//! Which bytes a faulting instruction reads and writes.
 
 use ferry_check_wire::{PAGE, Span};
 use iced_x86::{
@@ -9,56 +9,17 @@ use libc::{REG_RAX, REG_RCX, REG_RDI, REG_RDX, REG_RSI};
 
 use crate::platform::context::Context;
 use crate::platform::{memory, thread, unwind};
+use crate::usage::{self, Usage, VECTOR};
 
 const LONGEST_INSTRUCTION: usize = 15;
 /// The most bytes that a string function looks at in one go.
 const WIDEST_ROUND: usize = 256;
-/// How many instructions are searched for the uses of a loaded value.
-const LOOKAHEAD: usize = 24;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Access {
     pub span: Span,
     pub reads: bool,
     pub writes: bool,
-}
-
-/// What the program does with the bytes that it loads.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Usage {
-    Computed,
-    /// They are only stored elsewhere, perhaps with a struct's padding.
-    Copied,
-    /// Some bits are replaced, as in an assignment to a bit field.
-    Patched,
-    /// Shuffles pick from a vector. Each bit stands for four bytes in sixteen that are certainly picked.
-    Picked(u8),
-}
-
-impl Usage {
-    /// The first byte of `span` that is used although `is_stale`.
-    pub fn stale_byte(self, span: Span, is_stale: impl Fn(usize) -> bool) -> Option<usize> {
-        let all_lanes = || span.range().step_by(4).all(|lane| (lane..lane + 4).any(&is_stale));
-        let lanes = match self {
-            Self::Picked(lanes) if !all_lanes() => lanes,
-            _ => 0b1111,
-        };
-        span.range().find(|&byte| lanes >> ((byte - span.begin) / 4 % 4) & 1 != 0 && is_stale(byte))
-    }
-
-    /// The first whole value in `span` that is used although it `is_undefined`. Padding is less than a value.
-    pub fn undefined_value(self, span: Span, is_undefined: impl Fn(usize) -> bool) -> Option<usize> {
-        let (width, lanes) = match self {
-            Self::Patched => return None,
-            _ if span.range().all(&is_undefined) => return Some(span.begin),
-            Self::Copied => (8, 0b1111),
-            Self::Computed => (4, 0b1111),
-            Self::Picked(lanes) => (4, lanes),
-        };
-        let values = (span.begin.next_multiple_of(width)..span.end).step_by(width).map(|begin| Span::new(begin, width));
-        let used = |value: &Span| span.covers(*value) && lanes >> ((value.begin - span.begin) / 4 % 4) & 1 != 0;
-        values.filter(used).find(|value| value.range().all(&is_undefined)).map(|value| value.begin)
-    }
 }
 
 pub struct Fault {
@@ -68,22 +29,31 @@ pub struct Fault {
     repetitions: Option<usize>,
 }
 
+/// The register that an instruction's only address is based on, and that it reads for nothing else. Adding to the
+/// register sends the access to another place, and changes nothing more.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Base {
+    pub number: usize,
+    /// Whether the instruction then gives the register a new value.
+    pub is_overwritten: bool,
+}
+
 pub struct Disassembler {
     factory: InstructionInfoFactory,
     system_code: Vec<Span>,
     comparisons: [Span; 2],
 }
 
-fn reads(access: OpAccess) -> bool {
+pub fn reads(access: OpAccess) -> bool {
     matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
 }
 
-fn writes(access: OpAccess) -> bool {
+pub fn writes(access: OpAccess) -> bool {
     matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
 }
 
 /// `code` must be the start of an instruction that can run.
-fn instruction_at(code: usize) -> Instruction {
+pub fn instruction_at(code: usize) -> Instruction {
     let decode = |span| {
         // SAFETY: the page of an instruction is mapped, and so is the next one if the instruction reaches into it.
         let mut decoder = Decoder::with_ip(64, unsafe { memory::bytes(span) }, code as u64, DecoderOptions::NONE);
@@ -92,36 +62,6 @@ fn instruction_at(code: usize) -> Instruction {
     };
     let longest = Span::new(code, LONGEST_INSTRUCTION);
     decode(longest.clipped(Span::page_of(code))).or_else(|| decode(longest)).unwrap_or_default()
-}
-
-fn is_move(instruction: &Instruction) -> bool {
-    use Mnemonic::*;
-    let scalar = matches!(instruction.mnemonic(), Mov | Movd | Movq | Movss | Movsd | Vmovd | Vmovq | Vmovss | Vmovsd);
-    let float =
-        matches!(instruction.mnemonic(), Movaps | Movups | Movapd | Movupd | Vmovaps | Vmovups | Vmovapd | Vmovupd);
-    let integer = matches!(instruction.mnemonic(), Movdqa | Movdqu | Vmovdqa | Vmovdqu | Movntdq | Vmovntdq | Movntps);
-    let wide = matches!(instruction.mnemonic(), Vmovdqa32 | Vmovdqa64 | Vmovdqu8 | Vmovdqu16 | Vmovdqu32 | Vmovdqu64);
-    scalar || float || integer || wide
-}
-
-/// What one instruction does with a vector or a word that it reads.
-fn direct_usage(instruction: &Instruction) -> Usage {
-    use Mnemonic::*;
-    match instruction.mnemonic() {
-        And | Or if instruction.try_immediate(1).is_ok() => Usage::Patched,
-        Shufps | Vshufps if instruction.immediate8() == 0x88 => Usage::Picked(0b0101),
-        Shufps | Vshufps if instruction.immediate8() == 0xdd => Usage::Picked(0b1010),
-        Unpcklpd | Vunpcklpd | Punpcklqdq | Vpunpcklqdq => Usage::Picked(0b0011),
-        Unpckhpd | Vunpckhpd | Punpckhqdq | Vpunpckhqdq => Usage::Picked(0b1100),
-        Shufps | Shufpd | Pshufd | Pshufb | Pshuflw | Pshufhw | Unpcklps | Unpckhps | Punpckldq | Punpckhdq
-        | Movlhps | Movhlps | Blendps | Blendpd | Pblendw | Vshufps | Vshufpd | Vpshufd | Vpshufb | Vunpcklps
-        | Vunpckhps | Vpunpckldq | Vpunpckhdq | Vmovlhps | Vblendps | Vblendpd | Vpblendd | Vpblendw | Vpermps
-        | Vpermpd | Vpermd | Vpermq | Vpermilps | Vpermilpd | Vperm2f128 | Vperm2i128 | Vinsertf128 | Vinserti128
-        | Vpermt2ps | Vpermt2pd | Vpermt2d | Vpermt2q | Vpermi2ps | Vpermi2pd | Vpermi2d | Vpermi2q => Usage::Picked(0),
-        Movsb | Movsw | Movsq | Push => Usage::Copied,
-        _ if is_move(instruction) => Usage::Copied,
-        _ => Usage::Computed,
-    }
 }
 
 impl Disassembler {
@@ -153,8 +93,8 @@ impl Disassembler {
 
     /// String functions load whole vectors around the bytes that they were asked about.
     fn discount_overreading(&mut self, fault: &mut Fault, context: &Context) {
-        let is_vector = fault.repetitions.is_none() && fault.instruction.memory_size().size() >= 16;
-        if !is_vector || self.usage(fault) == Usage::Copied {
+        let is_vector = fault.repetitions.is_none() && fault.instruction.memory_size().size() >= VECTOR;
+        if !is_vector || self.usage(fault, context) == Usage::Copied {
             return;
         }
         let compares = self.comparisons.iter().any(|code| code.holds(context.code()));
@@ -171,44 +111,25 @@ impl Disassembler {
         }
     }
 
-    /// Follows the value that the instruction loads through the code behind it.
-    pub fn usage(&mut self, fault: &Fault) -> Usage {
-        let load = &fault.instruction;
-        let is_vector = load.memory_size().size() >= 16;
-        let direct = |instruction: &Instruction| match direct_usage(instruction) {
-            Usage::Picked(_) if !is_vector => Usage::Computed,
-            usage => usage,
+    pub fn usage(&mut self, fault: &Fault, context: &Context) -> Usage {
+        let contents = |register: Register| {
+            let bytes = (0..register.size()).map(|byte| context.vector_byte(register.number(), byte));
+            register.is_vector_register().then(|| bytes.collect())
         };
-        if !(is_move(load) || load.mnemonic() == Mnemonic::Movzx) || load.op0_kind() != OpKind::Register {
-            return direct(load);
+        usage::of_load(&fault.instruction, &mut self.factory, &contents)
+    }
+
+    pub fn base(&mut self, Fault { instruction, .. }: &Fault) -> Option<Base> {
+        let (info, base) = (self.factory.info(instruction), instruction.memory_base());
+        let is_plain = info.used_memory().len() == 1 && instruction.flow_control() == FlowControl::Next;
+        if !is_plain || instruction.is_vsib() || !base.is_gpr64() || base == Register::RSP {
+            return None;
         }
-        let (mut holders, mut usage, mut next) = (vec![load.op0_register().full_register()], None, *load);
-        for _ in 0..LOOKAHEAD {
-            next = instruction_at(next.next_ip() as usize);
-            if holders.is_empty() || !matches!(next.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch)
-            {
-                break;
-            }
-            let registers = self.factory.info(&next).used_registers();
-            let holds = |register: Register| holders.contains(&register.full_register());
-            let is_read = registers.iter().any(|used| reads(used.access()) && holds(used.register()));
-            let is_source = is_move(&next) && next.op1_kind() == OpKind::Register && holds(next.op1_register());
-            let is_passed_on = is_source && next.op0_kind() == OpKind::Register;
-            if is_read && !is_passed_on {
-                usage = Some(match (usage, direct(&next)) {
-                    (_, Usage::Computed) => return Usage::Computed,
-                    (_, Usage::Copied) if !is_source => return Usage::Computed,
-                    (Some(Usage::Picked(old)), Usage::Picked(new)) => Usage::Picked(old | new),
-                    (Some(Usage::Copied), _) => Usage::Copied,
-                    (_, new) => new,
-                });
-            }
-            holders.retain(|&holder| {
-                !registers.iter().any(|used| writes(used.access()) && used.register().full_register() == holder)
-            });
-            holders.extend(is_passed_on.then(|| next.op0_register().full_register()));
-        }
-        usage.unwrap_or(Usage::Computed)
+        let uses = || info.used_registers().iter().filter(|used| used.register().full_register() == base);
+        let written = uses().find(|used| writes(used.access()));
+        let is_simple = uses().filter(|used| reads(used.access())).count() == 1
+            && written.is_none_or(|it| it.access() == OpAccess::Write && it.register() == base);
+        is_simple.then_some(Base { number: base.number(), is_overwritten: written.is_some() })
     }
 }
 
@@ -296,37 +217,25 @@ impl Fault {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn usage(code: &[&[u8]]) -> Usage {
-        let code = [&code.concat()[..], &[0xc3; 16]].concat();
+#[test]
+fn a_base_register_is_read_for_its_address_alone() {
+    let base = |code: &[u8]| {
+        let code = [code, &[0xc3; 16]].concat();
         let instruction = instruction_at(memory::address_of(code.as_ptr()));
-        Disassembler::new(Vec::new()).usage(&Fault { instruction, accesses: Vec::new(), repetitions: None })
-    }
-
-    #[test]
-    fn a_load_is_classed_by_what_follows_it() {
-        let (load, pass_on, store): (&[u8], &[u8], &[u8]) =
-            (&[0x0f, 0x10, 0x07], &[0x0f, 0x28, 0xc8], &[0x0f, 0x11, 0x0e]);
-        let (add, even, odd): (&[u8], &[u8], &[u8]) =
-            (&[0x0f, 0x58, 0xd0], &[0x0f, 0xc6, 0xc2, 0x88], &[0x0f, 0xc6, 0xca, 0xdd]);
-        assert_eq!(usage(&[load, pass_on, store]), Usage::Copied);
-        assert_eq!(usage(&[load, pass_on, store, add]), Usage::Computed);
-        assert_eq!(usage(&[load, even, add]), Usage::Picked(0b0101));
-        assert_eq!(usage(&[load, pass_on, even, odd]), Usage::Picked(0b1111));
-        assert_eq!(usage(&[&[0x80, 0x0f, 0x01]]), Usage::Patched);
-    }
-
-    #[test]
-    fn padding_and_unpicked_lanes_are_not_used() {
-        let (vector, second_lane) = (Span::new(32, 16), |byte| (36..40).contains(&byte));
-        assert_eq!(Usage::Computed.undefined_value(vector, second_lane), Some(36));
-        assert_eq!(Usage::Copied.undefined_value(vector, second_lane), None);
-        assert_eq!(Usage::Copied.undefined_value(Span::new(36, 4), second_lane), Some(36));
-        assert_eq!(Usage::Picked(0b0101).stale_byte(vector, second_lane), None);
-        assert_eq!(Usage::Picked(0b1010).stale_byte(vector, second_lane), Some(36));
-        assert_eq!(Usage::Picked(0).stale_byte(vector, |_| true), Some(32));
+        let base = Disassembler::new(Vec::new()).base(&Fault { instruction, accesses: Vec::new(), repetitions: None });
+        base.map(|base| (base.number, base.is_overwritten))
+    };
+    assert_eq!(base(&[0x03, 0x04, 0x8e]), Some((6, false)), "add eax, [rsi + 4 * rcx]");
+    assert_eq!(base(&[0x8b, 0x00]), Some((0, true)), "mov eax, [rax]");
+    for (code, text) in [
+        (&[0x48, 0x89, 0x00][..], "mov [rax], rax"),
+        (&[0x03, 0x00], "add eax, [rax]"),
+        (&[0x8a, 0x00], "mov al, [rax]"),
+        (&[0x8b, 0x0c, 0x40], "mov ecx, [rax + 2 * rax]"),
+        (&[0x0f, 0xb1, 0x08], "cmpxchg [rax], ecx"),
+        (&[0x0f, 0x44, 0x00], "cmove eax, [rax]"),
+        (&[0xff, 0x30], "push [rax]"),
+    ] {
+        assert_eq!(base(code), None, "{text}");
     }
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ferry_check_wire::{Kind, Launch, PAGE, Place, Position, Span};
 
 use crate::arena::{Arena, mark, poison};
-use crate::blocks::{self, Block, Blocks, Order, Owner, Shape, Stray};
+use crate::blocks::{self, Block, Blocks, Object, Order, Owner, Shape, Stray};
 use crate::budget::Budget;
 use crate::decode::{Access, Fault};
 use crate::engine::{Tools, Verdict};
@@ -16,6 +16,7 @@ use crate::platform::context::Context;
 use crate::platform::{keys, memory};
 use crate::reporter::{Identity, in_kernel};
 use crate::shield::Guard;
+use crate::usage::{Usage, VECTOR};
 use crate::wording::{self, Source, Touch};
 
 const STEPS: usize = 32 << 10;
@@ -28,6 +29,8 @@ const MOST_STRAY_PAGES: usize = 4096;
 const REACH: usize = 1 << 30;
 const STACK_REACH: usize = 1 << 20;
 const NULL_REACH: usize = 4 << 20;
+/// The largest struct whose unwritten parts are recognised.
+const LARGEST_STRUCT: usize = 256;
 /// How much of each mapping is searched for a pointer.
 const SEARCHED: usize = 16 << 20;
 
@@ -213,11 +216,22 @@ impl Device {
         for access in &fault.accesses {
             access.span.pieces().for_each(|piece| self.judge(tools, context, &fault, *access, piece));
         }
+        let redirection = keys::key().is_none().then(|| self.redirection(tools, &fault, address)).flatten();
+        let opens_window = keys::key().is_none() && redirection.is_none();
         let mut is_guarded = false;
         for (page, writes) in fault.pages() {
-            is_guarded |= self.keeps_guard(tools, page, writes);
+            is_guarded |= self.keeps_guard(tools, page, writes, opens_window);
         }
-        if is_guarded { Verdict::Step(fault) } else { Verdict::Retry }
+        if is_guarded { redirection.unwrap_or(Verdict::Step(fault)) } else { Verdict::Retry }
+    }
+
+    /// Sends an access to the arena's own view of the block, so that the page stays closed for other threads.
+    fn redirection(&self, tools: &mut Tools, fault: &Fault, address: usize) -> Option<Verdict> {
+        let block = self.blocks.holding(address)?;
+        let base = tools.disassembler.base(fault)?;
+        let alias = memory::address_of(self.arena.data(block.in_arena(block.pages)).as_ptr());
+        let is_inside = fault.accesses.iter().all(|access| block.pages.covers(access.span));
+        is_inside.then_some(Verdict::Redirect(base, alias.wrapping_sub(block.pages.begin)))
     }
 
     /// Judges the part of an access that lies on one page.
@@ -244,9 +258,13 @@ impl Device {
             let unit = |byte| if keys::key().is_some() { Span::new(byte, 1) } else { Span::new(byte & !3, 4) };
             let is_undefined = |byte| marks(byte) & mark::UNDEFINED != 0 && arena.is_poison(unit(offset(byte)));
             let is_stale = |byte| marks(byte) & (mark::UNDEFINED | mark::STALE) == mark::STALE;
-            let usage = tools.disassembler.usage(fault);
+            let usage = tools.disassembler.usage(fault, context);
             let with_object = |byte| Some((byte, block.object_near(byte)?));
-            if let Some((byte, object)) = usage.undefined_value(access.span, is_undefined).and_then(with_object) {
+            let copies_structs = usage == Usage::Copied && access.span.len() >= VECTOR;
+            let undefined = usage.undefined_value(access.span, is_undefined).and_then(with_object);
+            let is_hole =
+                |&(byte, object): &(usize, &Object)| is_repeated_hole(arena, block.in_arena(object.span), offset(byte));
+            if let Some((byte, object)) = undefined.filter(|it| !(copies_structs && is_hole(it))) {
                 let host_has_written = (byte..byte + 8).any(|byte| marks(byte) & mark::STALE != 0);
                 let report = || wording::uninitialised(touch(false), object, host_has_written);
                 tools.reporter.access(identity(Kind::UninitialisedRead, object.family), report);
@@ -262,7 +280,7 @@ impl Device {
     }
 
     /// Pays for a step on the page, or else opens it.
-    fn keeps_guard(&mut self, tools: &mut Tools, page: Span, writes: bool) -> bool {
+    fn keeps_guard(&mut self, tools: &mut Tools, page: Span, writes: bool, opens_window: bool) -> bool {
         let guard = tools.shield.guard_at(page.begin);
         if guard == Guard::Open || guard == Guard::ReadOnly && !writes {
             return false;
@@ -273,7 +291,7 @@ impl Device {
         let Some(block) = self.blocks.holding(page.begin) else { return false };
         let stored = block.in_arena(page);
         let is_stale = self.arena.page_marks(stored.begin) & mark::STALE != 0;
-        if is_stale && writes && !(is_paid && keys::key().is_some()) {
+        if is_stale && writes && (opens_window || !is_paid) {
             self.arena.remark(stored, unsure_if_stale);
         }
         if is_paid {
@@ -332,7 +350,7 @@ impl Device {
     }
 
     /// The pointer, among those that running kernels were given, that is closest to `address`.
-    fn source_of(&self, address: usize) -> (usize, Source<'_>) {
+    fn source_of<'a>(&'a self, address: usize) -> (usize, Source<'a>) {
         // An index is more often positive than not.
         let distance =
             |value: usize| address.checked_sub(value).unwrap_or_else(|| (value - address).saturating_mul(64));
@@ -341,19 +359,23 @@ impl Device {
         let arguments = self.launches.iter().rev().flat_map(|launch| &launch.pointers);
         let mut found: Vec<_> =
             arguments.filter(|it| fits(it.value)).map(|it| (it.value, Source::Argument(it))).collect();
-        let mut members = Vec::new();
-        for &mapping in self.launches.iter().flat_map(|launch| &launch.mappings) {
-            let Some(block) = self.blocks.holding(mapping) else { continue };
-            let Some(holder) = block.object_near(mapping).filter(|it| matches!(it.owner, Owner::Mapping(_))) else {
-                continue;
-            };
+        let mapped = self.launches.iter().flat_map(|launch| &launch.mappings).filter_map(|&mapping| {
+            let block = self.blocks.holding(mapping)?;
+            Some((block, block.object_near(mapping).filter(|it| matches!(it.owner, Owner::Mapping(_)))?))
+        });
+        // A kernel reaches `declare target` variables without a clause. Only a lone pointer is blamed for a null.
+        let images = self.blocks.live.values().filter(|block| block.shape == Shape::Image);
+        let globals = images.flat_map(|block| block.objects.iter().map(move |object| (block, object)));
+        let globals = globals.filter(|(_, object)| !is_null || object.span.len() == size_of::<usize>());
+        let member = |(block, holder): (&Block, &'a Object)| {
             let searched = holder.span.clipped(Span::new(holder.span.begin.next_multiple_of(8), SEARCHED));
             let words =
                 self.arena.data(block.in_arena(searched)).as_chunks().0.iter().map(|&word| usize::from_ne_bytes(word));
             let pointers = words.zip(searched.range().step_by(8)).filter(|&(value, _)| fits(value));
-            let closest = pointers.min_by_key(|&(value, _)| distance(value));
-            members.extend(closest.map(|(value, address)| (value, Source::Member { holder, address })));
-        }
+            let (value, address) = pointers.min_by_key(|&(value, _)| distance(value))?;
+            Some((value, Source::Member { holder, address }))
+        };
+        let members: Vec<_> = mapped.chain(globals).filter_map(member).collect();
         // Zeroes are everywhere, so a null pointer is blamed on a mapping only if no other could hold it.
         if !is_null || members.len() == 1 {
             found.extend(members);
@@ -366,6 +388,21 @@ impl Device {
 fn is_suspect(arena: &Arena, block: &Block, page: Span) -> bool {
     arena.page_marks(block.in_arena(page).begin) & (mark::UNDEFINED | mark::STALE) != 0
         || block.slack().any(|slack| slack.overlaps(page))
+}
+
+/// Whether `object` looks like an array of structs, each of which has an unwritten part where `offset` lies: padding,
+/// or the rest of a union. That is so if the next element or the one before has the same words unwritten.
+fn is_repeated_hole(arena: &Arena, object: Span, offset: usize) -> bool {
+    let holes = |element: Span| element.range().step_by(4).map(|word| arena.is_poison(Span::new(word, 4)));
+    let repeats = |len: usize| {
+        let begin = offset - (offset - object.begin) % len;
+        let element = Span::new(begin, len);
+        let mut neighbours = [begin.wrapping_sub(len), begin + len].into_iter().map(|begin| Span::new(begin, len));
+        holes(element).any(|is_hole| !is_hole)
+            && neighbours.any(|other| other.len() == len && object.covers(other) && holes(other).eq(holes(element)))
+    };
+    let sizes = (VECTOR..=LARGEST_STRUCT).step_by(4).filter(|&len| object.len().is_multiple_of(len));
+    object.holds(offset) && object.begin.is_multiple_of(4) && sizes.into_iter().any(repeats)
 }
 
 /// For bytes that kernels may write unseen.

@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use ferry_check_wire::{Call, Reply, Span, decode};
 
 use crate::blocks::Order;
-use crate::decode::{Disassembler, Fault};
+use crate::decode::{Base, Disassembler, Fault};
 use crate::device::Device;
 use crate::heap::Storage;
 use crate::host::Host;
@@ -39,6 +39,8 @@ pub enum Verdict {
     Retry,
     /// The instruction is to be let through the guard.
     Step(Fault),
+    /// The instruction is to use the same memory at an unguarded address, which lies so much higher.
+    Redirect(Base, usize),
     /// The program cannot go on.
     Stop,
     NotOurs,
@@ -149,6 +151,7 @@ impl Engine {
         match (verdict, &self.side) {
             (Verdict::Retry, _) => {}
             (Verdict::Step(fault), _) => self.step(context, &fault),
+            (Verdict::Redirect(base, distance), _) => redirect(context, base, distance),
             (Verdict::Stop, Side::Device { stop, .. }) => stop(),
             (Verdict::Stop | Verdict::NotOurs, _) => return false,
         }
@@ -164,6 +167,17 @@ impl Engine {
             return shield.close_windows();
         }
         context.set_key_open(true);
+        context.set_stepping(true);
+    }
+}
+
+/// The end of the step restores the register.
+fn redirect(context: &mut Context, base: Base, distance: usize) {
+    let (thread, value) = (Thread::current(), context.general(base.number));
+    context.set_general(base.number, value.wrapping_add(distance));
+    if !base.is_overwritten {
+        thread.saved_register.set((base.number, value));
+        thread.is_redirected.set(true);
         context.set_stepping(true);
     }
 }

@@ -15,7 +15,7 @@ use crate::platform::spin::SpinLock;
 const REGION: usize = 64 << 20;
 
 #[derive(Clone, Copy)]
-struct Allocation {
+pub struct Allocation {
     len: usize,
     /// Whether the engine must hear of its end.
     was_mapped: bool,
@@ -58,19 +58,21 @@ pub enum Storage {
     Other,
 }
 
+/// `visit` gets the block's entry.
+pub fn block_holding(address: usize, visit: impl Fn(&mut Allocation)) -> Option<Span> {
+    SHARDS.iter().find_map(|shard| {
+        shard.with(|table| {
+            let (&begin, allocation) = table.range_mut(..=address).next_back()?;
+            let block = Some(Span::new(begin, allocation.len)).filter(|it| it.holds(address) || begin == address)?;
+            visit(allocation);
+            Some(block)
+        })
+    })
+}
+
 /// The end of a block that is found here will be told to the engine.
 pub fn note_mapped(section: Span) -> Storage {
-    let holding = |address: usize| {
-        SHARDS.iter().find_map(|shard| {
-            shard.with(|table| {
-                let (&begin, allocation) = table.range_mut(..=address).next_back()?;
-                let block =
-                    Some(Span::new(begin, allocation.len)).filter(|it| it.holds(address) || begin == address)?;
-                allocation.was_mapped = true;
-                Some(block)
-            })
-        })
-    };
+    let holding = |address| block_holding(address, |allocation| allocation.was_mapped = true);
     match holding(section.begin).or_else(|| holding(section.end.checked_sub(1)?)) {
         Some(block) => Storage::Heap(block),
         None if is_in_file(section.begin, "") => Storage::Static,

@@ -17,6 +17,7 @@ mod reporter;
 mod shield;
 mod signals;
 mod system_calls;
+mod usage;
 mod wording;
 
 use std::ffi::{c_int, c_void};
@@ -126,8 +127,12 @@ fn answer(call: Call) -> Reply {
         }
         call => {
             adopt();
-            let storage = match call {
-                Call::Mapped { host, .. } | Call::Rejected { host, .. } => heap::note_mapped(host),
+            let storage = match &call {
+                Call::Mapped { host, .. } | Call::Rejected { host, .. } => heap::note_mapped(*host),
+                Call::Transfer { steps, .. } => {
+                    let host = steps.last().and_then(|step| step.host_bytes());
+                    host.and_then(|host| heap::block_holding(host.begin, |_| {})).map_or(Storage::Other, Storage::Heap)
+                }
                 _ => Storage::Other,
             };
             return signals::in_engine(|engine| engine.answer(call, storage));

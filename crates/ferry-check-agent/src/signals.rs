@@ -148,7 +148,10 @@ fn trap(info: &siginfo_t, context: &mut Context) -> bool {
     if info.si_code == libc::TRAP_TRACE || gate::detours().holds(context.code()) {
         context.set_stepping(false);
         context.set_key_open(false);
-        if keys::key().is_none() {
+        if Thread::current().is_redirected.take() {
+            let (number, value) = Thread::current().saved_register.get();
+            context.set_general(number, value);
+        } else if keys::key().is_none() {
             engine::with(|engine| engine.tools.shield.close_windows());
         }
         return true;

@@ -32,12 +32,7 @@ pub fn perform(context: &mut Context) {
             }
             libc::SYS_rt_sigaction => change_action(arguments),
             libc::SYS_rt_sigprocmask => change_blocked(context, arguments),
-            libc::SYS_sigaltstack => {
-                // Handlers keep the agent's stack, and the program is told that it has none.
-                let none = libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
-                pointer::<libc::stack_t>(arguments[1]).as_mut().into_iter().for_each(|old| *old = none);
-                0
-            }
+            libc::SYS_sigaltstack => change_stack(arguments),
             _ => ordinary(context, number, arguments),
         }
     };
@@ -69,6 +64,24 @@ unsafe fn change_action([signal, new, old, ..]: [usize; 6]) -> isize {
     }
 }
 
+/// Handlers keep the agent's stack. The program's is only remembered.
+unsafe fn change_stack([new, old, ..]: [usize; 6]) -> isize {
+    let stack = &Thread::current().program_stack;
+    let before = stack.get();
+    // SAFETY: the program's own pointers.
+    unsafe {
+        if let Some(new) = pointer::<libc::stack_t>(new).as_ref() {
+            let is_enabled = new.ss_flags & libc::SS_DISABLE == 0;
+            stack.set(if is_enabled { Span::new(address_of(new.ss_sp), new.ss_size) } else { Span::default() });
+        }
+        if let Some(old) = pointer::<libc::stack_t>(old).as_mut() {
+            let ss_flags = if before.is_empty() { libc::SS_DISABLE } else { 0 };
+            *old = libc::stack_t { ss_sp: pointer(before.begin), ss_flags, ss_size: before.len() };
+        }
+    }
+    0
+}
+
 unsafe fn change_blocked(context: &mut Context, [how, new, old, ..]: [usize; 6]) -> isize {
     let before = *context.blocked();
     // SAFETY: the program's own pointers.
@@ -86,9 +99,32 @@ unsafe fn change_blocked(context: &mut Context, [how, new, old, ..]: [usize; 6])
     0
 }
 
+/// The structure that a call has filled, if it has succeeded. Its values may be those that were there before.
+fn filled_structure(number: c_long, arguments: [usize; 6]) -> Option<Access> {
+    let (index, len) = match number {
+        libc::SYS_stat | libc::SYS_lstat | libc::SYS_fstat => (1, size_of::<libc::stat>()),
+        libc::SYS_newfstatat => (2, size_of::<libc::stat>()),
+        libc::SYS_statx => (4, size_of::<libc::statx>()),
+        libc::SYS_statfs | libc::SYS_fstatfs => (1, size_of::<libc::statfs>()),
+        libc::SYS_clock_gettime | libc::SYS_clock_getres => (1, size_of::<libc::timespec>()),
+        libc::SYS_gettimeofday => (0, size_of::<libc::timeval>()),
+        libc::SYS_getrusage => (1, size_of::<libc::rusage>()),
+        libc::SYS_times => (0, size_of::<libc::tms>()),
+        libc::SYS_getrlimit => (1, size_of::<libc::rlimit>()),
+        libc::SYS_prlimit64 => (3, size_of::<libc::rlimit>()),
+        libc::SYS_sysinfo => (0, size_of::<libc::sysinfo>()),
+        libc::SYS_uname => (0, size_of::<libc::utsname>()),
+        libc::SYS_wait4 => (1, size_of::<c_int>()),
+        libc::SYS_pipe | libc::SYS_pipe2 => (0, size_of::<[c_int; 2]>()),
+        libc::SYS_socketpair => (3, size_of::<[c_int; 2]>()),
+        _ => return None,
+    };
+    Some(Access { span: Span::new(arguments[index], len), reads: false, writes: true })
+}
+
 /// The program's data that a call reads or writes, up to `limit` bytes.
 fn buffers(number: c_long, arguments: [usize; 6], limit: usize) -> Vec<Access> {
-    let [first, second, third, ..] = arguments;
+    let [first, second, third, fourth, ..] = arguments;
     let words = |address, count: usize| {
         let span = Span::new(address, count * size_of::<[usize; 2]>());
         // SAFETY: the span is mapped.
@@ -103,7 +139,9 @@ fn buffers(number: c_long, arguments: [usize; 6], limit: usize) -> Vec<Access> {
     let message = || words(second, 2).get(1).map_or_else(Vec::new, |&[address, count]| vectors(address, count));
     let (parts, writes) = match number {
         libc::SYS_read | libc::SYS_pread64 | libc::SYS_recvfrom | libc::SYS_getdents64 => (vec![[second, third]], true),
-        libc::SYS_getrandom => (vec![[first, second]], true),
+        libc::SYS_getrandom | libc::SYS_getcwd => (vec![[first, second]], true),
+        libc::SYS_readlink => (vec![[second, third]], true),
+        libc::SYS_readlinkat => (vec![[third, fourth]], true),
         libc::SYS_readv | libc::SYS_preadv | libc::SYS_preadv2 | libc::SYS_process_vm_readv => {
             (vectors(second, third), true)
         }
@@ -140,7 +178,7 @@ fn announce_remapping(number: c_long, [address, len, advice, flags, ..]: [usize;
 }
 
 /// Wakes the pages that the arguments may point to, so that changes to them are noticed, and opens windows.
-fn prepare(number: c_long, arguments: [usize; 6], code: usize) {
+fn prepare(number: c_long, arguments: [usize; 6], context: &Context) {
     let has_key = keys::key().is_some();
     if number == libc::SYS_sched_yield || has_key && number == libc::SYS_futex {
         return;
@@ -159,7 +197,7 @@ fn prepare(number: c_long, arguments: [usize; 6], code: usize) {
             arguments[..exposed].iter().for_each(|&address| host.abandon_page(tools, address));
             structures
                 .iter()
-                .for_each(|&span| host.system_call(tools, Access { span, reads: false, writes: false }, code));
+                .for_each(|&span| host.system_call(tools, Access { span, reads: false, writes: false }, context));
         }
         // A wait reads its word only at the start, and a window would blind the checker for all its length.
         if !has_key && number != libc::SYS_futex {
@@ -193,7 +231,7 @@ unsafe fn ordinary(context: &mut Context, number: c_long, mut arguments: [usize;
         }
     }
 
-    let (blocked, code) = (*context.blocked(), context.code());
+    let blocked = *context.blocked();
     let call = || {
         signals::block(libc::SIG_SETMASK, blocked);
         // SAFETY: the program's own call.
@@ -202,7 +240,7 @@ unsafe fn ordinary(context: &mut Context, number: c_long, mut arguments: [usize;
         result
     };
     if engine::is_in_use() {
-        prepare(number, arguments, code);
+        prepare(number, arguments, context);
     }
     let mut result = call();
     let has_windows = engine::is_in_use() && keys::key().is_none();
@@ -213,13 +251,16 @@ unsafe fn ordinary(context: &mut Context, number: c_long, mut arguments: [usize;
         engine::with(|engine| engine.tools.shield.open_window(Span::EVERYTHING));
         result = call();
     }
-    let accesses =
-        if result > 0 && engine::is_in_use() { buffers(number, arguments, result as usize) } else { Vec::new() };
+    let mut accesses = Vec::new();
+    if let Some(len) = usize::try_from(result).ok().filter(|_| engine::is_in_use()) {
+        accesses.extend(buffers(number, arguments, len).into_iter().filter(|access| !access.span.is_empty()));
+        accesses.extend(filled_structure(number, arguments));
+    }
     if has_windows || !accesses.is_empty() {
         engine::with(|engine| {
             engine.tools.shield.close_windows();
             let Some((host, tools)) = engine.host() else { return };
-            accesses.into_iter().for_each(|access| host.system_call(tools, access, code));
+            accesses.into_iter().for_each(|access| host.system_call(tools, access, context));
         });
     }
     result

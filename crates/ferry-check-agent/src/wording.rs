@@ -95,6 +95,14 @@ pub fn out_of_bounds(touch: Touch, object: &Object) -> Report {
     object.report(Kind::OutOfBounds, summary, vec![touch.within(object)], help)
 }
 
+pub fn outside_host_block(touch: Touch, block: Span) -> Report {
+    let summary = format!("{} outside a heap block of the host", touch.verb());
+    let offset = touch.span.begin.wrapping_sub(block.begin) as isize;
+    let notes = vec![touch.note(&format!("at offset {offset} of {}", bytes(block.len())))];
+    let help = "correct the offset or the length, or allocate more; these routines count bytes".into();
+    Report { kind: Kind::OutOfBounds, variable: None, summary, notes, help }
+}
+
 /// For a write that was found by what it left behind.
 pub fn trampled(address: usize, object: &Object, kernel: &Option<Position>) -> Report {
     let place = Place::Directive(kernel.clone());
@@ -179,8 +187,13 @@ pub fn unmapped_pointer(touch: Touch, is_null: bool, source: Source<'_>, kernel:
     let (variable, summary, help) = match source {
         Source::Member { holder, address } => {
             let summary = format!("{verb} through {what}, {} in {}", holder.offset(address), holder.title());
-            let help = "mapping a struct or an array copies its pointers, and not what they point to; map a section of \
-                        the pointer too, or declare a mapper";
+            let help = match &holder.owner {
+                Owner::Mapping(site) if is_null && site.fortran => "allocate or associate the array before the region",
+                _ => {
+                    "mapping a struct or an array copies its pointers, and not what they point to; map a section of \
+                     the pointer too, or declare a mapper"
+                }
+            };
             return holder.report(kind, summary, notes, help);
         }
         Source::Argument(Pointer { name, is_member: true, .. }) => {

@@ -18,7 +18,7 @@ pub fn load() -> Result<()> {
             let what = format!("cannot load the checker: {}", CStr::from_ptr(libc::dlerror()).to_string_lossy());
             return Err(DeviceError::with_help(
                 what,
-                "start the program with `ferry check`, and keep its FERRY_CHECK_ variables",
+                "start the program with `ferry check`, and keep the FERRY_INTERNAL_ variables in its environment",
             ));
         }
         ENTRY.get_or_init(|| std::mem::transmute::<*mut c_void, Entry>(entry));

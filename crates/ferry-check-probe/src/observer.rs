@@ -71,6 +71,7 @@ impl Observer for Probe {
                 agent::tell(&Call::Lent { device, block: Span::new(address.0 as usize, len) });
             }
             Event::Call(Routine::Free(address)) => agent::tell(&Call::Freeing { device, address: address.0 as usize }),
+            Event::BadFree(address) => agent::tell(&Call::BadFree { device, address: address.0 as usize }),
             Event::Loading(environment) => {
                 let checked = (environment.device() as &dyn Any).downcast_ref::<CheckedDevice>();
                 let (loader, globals) = (Some(thread::current().id()), Vec::new());

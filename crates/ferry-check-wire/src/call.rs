@@ -39,6 +39,11 @@ pub enum Call {
         device: usize,
         address: usize,
     },
+    /// `omp_target_free` has refused the address. If it is one of `device`, the program has named the host.
+    BadFree {
+        device: usize,
+        address: usize,
+    },
     /// Nothing has been copied yet.
     Mapped {
         device: usize,
@@ -149,6 +154,17 @@ pub enum Step {
         byte: u8,
         len: usize,
     },
+}
+
+impl Step {
+    pub fn host_bytes(self) -> Option<Span> {
+        match self {
+            Self::Copy { to: End::Host(host), len, .. } | Self::Copy { from: End::Host(host), len, .. } => {
+                Some(Span::new(host, len))
+            }
+            _ => None,
+        }
+    }
 }
 
 /// A `declare target` variable.

@@ -21,9 +21,9 @@ use serde::de::DeserializeOwned;
 pub use span::{PAGE, Span};
 
 /// Holds the path of the command's socket. Its presence turns the checker on.
-pub const SOCKET_VARIABLE: &str = "FERRY_CHECK_SOCKET";
+pub const SOCKET_VARIABLE: &str = "FERRY_INTERNAL_CHECK_SOCKET";
 /// Holds the path of the agent.
-pub const AGENT_VARIABLE: &str = "FERRY_CHECK_AGENT";
+pub const AGENT_VARIABLE: &str = "FERRY_INTERNAL_CHECK_AGENT";
 pub const AGENT_FILE: &str = "libferry_check_agent.so";
 /// The exit status after an error was found.
 pub const FOUND_ERRORS: u8 = 23;

@@ -81,10 +81,11 @@ impl Site {
     /// The expression without the sections at its end.
     pub fn variable(&self) -> Option<&str> {
         let mut name = self.expression.as_deref()?;
-        while name.ends_with(']') {
+        let (open, close) = if self.fortran { ('(', ')') } else { ('[', ']') };
+        while name.ends_with(close) {
             let mut depth = 0;
             let opens = |letter| {
-                depth += i32::from(letter == ']') - i32::from(letter == '[');
+                depth += i32::from(letter == close) - i32::from(letter == open);
                 depth == 0
             };
             let Some(start) = name.rfind(opens).filter(|&start| name[start..].contains(':')) else { break };
@@ -162,7 +163,9 @@ fn a_variable_is_its_expression_without_sections() {
         ("m[:2][:3]", "m"),
         ("rows[i][:n]", "rows[i]"),
         ("x", "x"),
+        ("g(i)%row(1:n(i),2)", "g(i)%row"),
     ] {
-        assert_eq!(Site { expression: Some(expression.into()), ..Site::default() }.variable(), Some(variable));
+        let fortran = expression.contains('%');
+        assert_eq!(Site { expression: Some(expression.into()), fortran, ..Site::default() }.variable(), Some(variable));
     }
 }

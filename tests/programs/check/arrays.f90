@@ -17,7 +17,6 @@ program arrays
   total = 0
   select case (name)
 
-  ! needs: keys
   ! finds: "out of bounds" "past the end of `grid`"
   case ('loop_too_long')
     !$omp target teams distribute parallel do map(tofrom: grid) ! <- here

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -62,6 +63,48 @@ SCENARIO(padding_and_bit_fields) {
   assert(cells[n].value == n - 1);
 }
 
+// needs: once
+SCENARIO(wide_bit_fields) {
+  struct { unsigned long low : 10, high : 40; } cells[20];
+#pragma omp target map(from : cells)
+  for (int i = 0; i < 20; i++) cells[i].high = i * n;
+  assert(cells[1].high == n);
+}
+
+// needs: once
+SCENARIO(large_padding_and_unions) {
+  struct { _Alignas(32) double x; double y, z; } points[2][50];
+  struct { int kind; union { char letter; double values[3]; }; } cells[2][50];
+#pragma omp target data map(from : points, cells)
+  {
+#pragma omp target
+    for (int i = 0; i < 50; i++) {
+      points[0][i].x = points[0][i].y = points[0][i].z = i;
+      cells[0][i].kind = cells[0][i].letter = i;
+    }
+#pragma omp target
+    for (int i = 0; i < 50; i++) points[1][i] = points[0][49 - i], cells[1][i] = cells[0][49 - i];
+  }
+  assert(points[1][0].z == 49 && cells[1][0].letter == 49);
+}
+
+// The compiler loads both arms of a choice when it knows that they can be read.
+// needs: once
+SCENARIO(arm_that_is_not_taken) {
+  int total, values[256], picked[256], is_set[256];
+  for (int i = 0; i < 256; i++) is_set[i] = i % 3 == 0;
+#pragma omp target data map(alloc : values) map(from : total, picked)
+  {
+#pragma omp target
+    for (int i = 0; i < 256; i += 3) values[i] = i;
+#pragma omp target
+    for (int i = 0; i < 256; i++) picked[i] = is_set[i] ? values[i] : 0;
+#pragma omp target map(total)
+    total = n ? 5 : total + 1;
+  }
+  assert(total == 5 && picked[3] == 3);
+}
+
 SCENARIO(every_byte_value) {
   unsigned char *bytes = (void *)data;
   long sum = 0;
@@ -112,6 +155,40 @@ SCENARIO(dead_frames_of_other_threads_are_forgotten) {
   copy_unwritten_stack(data);
 }
 
+__attribute__((noinline)) static void copy_bytes(double *to, const char *from) { memcpy(to, from, 16); }
+
+// The two arrays share their place on the stack.
+// needs: once
+SCENARIO(dead_blocks_are_forgotten) {
+  {
+    double scratch[200];
+#pragma omp target map(alloc : scratch)
+    for (int i = 0; i < 200; i++) scratch[i] = i + 0.1;
+  }
+  {
+    char name[100];
+    name[0] = 0;
+    copy_bytes(data, name);
+    kept = 0;
+  }
+}
+
+// The device's copy of the struct gets a device pointer by hand.
+// needs: once
+SCENARIO(pointer_swapped_for_the_copy) {
+  struct { double *values; } mesh;
+#pragma omp target data map(data[0:n])
+  {
+    mesh.values = omp_get_mapped_ptr(data, omp_get_default_device());
+#pragma omp target enter data map(to : mesh)
+    mesh.values = data;
+#pragma omp target
+    mesh.values[0] = 1;
+#pragma omp target exit data map(delete : mesh)
+  }
+  assert(mesh.values[0] == 1);
+}
+
 // A kernel may attach a pointer itself, and the host goes on using its own.
 SCENARIO(pointer_set_by_kernel) {
   struct { double *values; } mesh = {data};
@@ -141,6 +218,14 @@ SCENARIO(system_calls) {
   assert(!pipe((int *)data) && write(((int *)data)[1], "", 1) == 1);
 }
 
+// Linux writes the zero that the host had there before.
+// needs: once
+SCENARIO(structure_filled_by_system_call) {
+  static struct rusage usage;
+  scribble((double *)&usage, sizeof usage / sizeof(double));
+  assert(!getrusage(RUSAGE_SELF, &usage) && usage.ru_nswap == 0);
+}
+
 SCENARIO(processes) {
   scribble(data, n);
   assert(WEXITSTATUS(system("exit 3")) == 3);
@@ -165,6 +250,8 @@ SCENARIO(signals) {
   scribble(handled = data, n);
   if (!sigsetjmp(recovery, 1)) *(volatile char *)"constant" = 0;
   assert(data[-1] == SIGSEGV);
+  stack_t own = {.ss_sp = malloc(1 << 16), .ss_size = 1 << 16}, told;
+  assert(!sigaltstack(&own, NULL) && !sigaltstack(NULL, &told) && told.ss_sp == own.ss_sp);
   sigset_t all;
   sigfillset(&all);
   assert(!sigprocmask(SIG_BLOCK, &all, NULL) && !raise(SIGUSR1) && data[-1] == SIGSEGV);

@@ -22,6 +22,20 @@ SCENARIO(member_pointer) {
   }
 }
 
+#pragma omp declare target
+double *lookup;
+#pragma omp end declare target
+
+// needs: once
+// finds: "unmapped pointer" "in `lookup`"
+SCENARIO(global_pointer) {
+  lookup = data;
+#pragma omp target update to(lookup) if (wrong)
+#pragma omp target data map(lookup[0:n]) if (!wrong)
+#pragma omp target
+  lookup[1] = 1; // <- here
+}
+
 // finds: "unmapped pointer" "`weights`, a null pointer"
 SCENARIO(null_pointer) {
   double *weights = wrong ? NULL : data;
@@ -30,7 +44,6 @@ SCENARIO(null_pointer) {
   data[0] = weights[n / 4]; // <- here
 }
 
-// needs: keys
 // finds: "out of bounds" "writes past the end of `data`"
 SCENARIO(write_one_above) {
 #pragma omp target teams distribute parallel for map(data[0:n]) // <- here
@@ -38,7 +51,6 @@ SCENARIO(write_one_above) {
     data[i] = i; // <- here
 }
 
-// needs: keys
 // finds: "out of bounds" "reads past the end of `data`"
 SCENARIO(read_one_above) {
   double sum = 0;
@@ -101,7 +113,6 @@ SCENARIO(from_only) {
     data[i] = wrong ? data[i] + 1 : 1; // <- here
 }
 
-// needs: keys
 // finds: "uninitialised read" "`cells`"
 SCENARIO(one_element_unwritten) {
   int *cells = (int *)data, sum = 0;
@@ -140,6 +151,30 @@ SCENARIO(written_only_on_host) {
     last = data[n - 1]; // <- here
   }
   kept = last;
+}
+
+// The gap is in one place only, so it is no padding.
+// needs: once
+// finds: "uninitialised read" "`cells`"
+SCENARIO(gap_is_copied) {
+  double cells[64], copy[64];
+#pragma omp target data map(alloc : cells)
+  {
+#pragma omp target
+    for (int i = 0; i < 64; i++)
+      if (!wrong || i != n) cells[i] = i;
+#pragma omp target map(from : copy)
+    for (int i = 0; i < 64; i++) copy[i] = cells[i];
+  }
+}
+
+// needs: once
+// finds: "uninitialised read" "`count`"
+SCENARIO(counted_under_a_condition) {
+  int count = 0;
+#pragma omp target data map(to : count) if (!wrong)
+#pragma omp target map(from : count) map(to : data[0:n])
+  count = data[1] == 0 ? count + 1 : count;
 }
 
 // finds: "use after free" "`data` after its mapping has ended"

@@ -24,7 +24,6 @@ SCENARIO(one_element_changed) {
   kept = sum;
 }
 
-// needs: keys
 // finds: "stale on device" "`data`"
 SCENARIO(update_one_short) {
 #pragma omp target enter data map(to : data[0:n]) // <- here

@@ -33,6 +33,15 @@ SCENARIO(long_local_section) {
   table[0][0] = 1;
 }
 
+// needs: once
+// finds: "section too long" "`table`"
+SCENARIO(long_variable_length_section) {
+  int table[100 * n];
+  memset(table, 0, sizeof table);
+#pragma omp target map(to : table[0:wrong ? sizeof table : 100 * n]) // <- here
+  table[0] = 1;
+}
+
 // finds: "freed while mapped" "`ring`"
 SCENARIO(freed) {
   int *ring = calloc(n, sizeof *ring);
@@ -102,6 +111,13 @@ SCENARIO(copy_past_block) {
   kept = omp_target_memcpy(block, data, n, wrong, 0, 0, omp_get_initial_device()); // <- here
 }
 
+// needs: once
+// finds: "out of bounds" "the routine writes outside a heap block of the host"
+SCENARIO(copy_past_host_block) {
+  void *block = omp_target_alloc(n, 0);
+  kept = omp_target_memcpy(malloc(n - wrong), block, n, 0, 0, omp_get_initial_device(), 0); // <- here
+}
+
 // finds: "out of bounds" "the kernel writes past the end of a block"
 SCENARIO(kernel_past_block) {
   int *block = omp_target_alloc(n * sizeof *block, 0);
@@ -122,6 +138,20 @@ SCENARIO(two_devices_swapped) {
   kept = omp_target_memcpy(to, from, n, 0, 0, !wrong, wrong); // <- here
 }
 
+// needs: once
+// finds: "swapped devices" "omp_target_free takes memory of device 0 for memory of the host"
+SCENARIO(freed_on_the_host) {
+  omp_target_free(omp_target_alloc(n, 0), wrong ? omp_get_initial_device() : 0); // <- here
+  kept = 0;
+}
+
+// needs: once
+// finds: "swapped devices" "omp_target_free takes memory of the host for memory of device 0"
+SCENARIO(host_block_freed_on_a_device) {
+  omp_target_free(wrong ? malloc(n) : omp_target_alloc(n, 0), 0); // <- here
+  kept = 0;
+}
+
 // finds: "swapped devices" "the kernel takes memory of device 1"
 SCENARIO(kernel_on_other_device) {
   char *block = omp_target_alloc(n, wrong);
@@ -136,6 +166,15 @@ SCENARIO(entered_twice) {
 #pragma omp target enter data map(to : data[0:n]) // <- here
   }
 #pragma omp target exit data map(release : data[0:n])
+}
+
+// libomp frees its blocks at exit, which is no fault of the program's.
+// needs: once
+// warns: "never released" "`table`"
+SCENARIO(kept_to_the_end) {
+  int *table = omp_alloc(100 * sizeof *table, omp_default_mem_alloc);
+#pragma omp target enter data map(alloc : table[0:100]) // <- here
+#pragma omp target exit data map(delete : table[0:100]) if (!wrong)
 }
 
 // warns: "update of unmapped data" "`data[0:n]`, which is not mapped"

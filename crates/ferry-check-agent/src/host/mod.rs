@@ -10,7 +10,7 @@ mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferry_check_wire::{Call, Frame, Lifetime, Place, Position, Reply, Site, Span, encode};
+use ferry_check_wire::{Call, Frame, Lifetime, Place, Position, Reply, Report, Site, Span, encode};
 use mappings::{Mapping, Mappings};
 use memory::{DeviceMemory, Store};
 use variables::Variables;
@@ -78,7 +78,7 @@ impl Host {
                     .allocate(&mut self.store, len, align)
                     .map_or(Reply::OutOfMemory, Reply::Address);
             }
-            Call::Transfer { device, steps } => return self.transfer(tools, device, steps),
+            Call::Transfer { device, steps } => return self.transfer(tools, device, steps, storage),
             Call::Launching { device, launch } => {
                 self.rest(tools, Span::EVERYTHING);
                 for &address in &launch.mappings {
@@ -106,7 +106,14 @@ impl Host {
             Call::Lent { device, block } => {
                 self.claim(tools, device, Object::new(block, Owner::Routine(here())));
             }
-            Call::Freeing { device, address } => self.check_free(tools, device, address),
+            Call::Freeing { device, address } => {
+                if self.memories[device].blocks.holding(address).is_some() {
+                    self.endings.insert(address, here());
+                }
+            }
+            Call::BadFree { device, address } => {
+                self.explain_bad_free(device, address).into_iter().for_each(|report| tools.reporter.action(report));
+            }
             Call::Mapped { device, host, address, lifetime, site } => {
                 let mapping = Mapping::new(device, host, address, lifetime, site);
                 self.map(tools, mapping, storage);
@@ -171,11 +178,15 @@ impl Host {
         storage: Storage,
         frame: Option<Frame>,
     ) -> Span {
+        // A local of unknown length, such as a variable-length array, still ends where its function's frame does.
+        let rest_of = |frame: Frame| Span { begin: host.begin, end: frame.stack.end };
         let storage = match storage {
             Storage::Heap(block) => Some(block),
             _ if !is_section(site) => None,
             Storage::Static => self.variables.static_at(&tools.reporter, host.begin),
-            Storage::Other => frame.and_then(|frame| self.variables.local_at(&tools.reporter, frame, host.begin)),
+            Storage::Other => {
+                frame.map(|frame| self.variables.local_at(&tools.reporter, frame, host.begin).unwrap_or(rest_of(frame)))
+            }
         };
         // `alloc` never touches the host's bytes, so programs may name addresses that are not in use at all.
         let fits = || is_mapped(host) || !is_mapped(Span::new(host.begin, 1));
@@ -238,25 +249,18 @@ impl Host {
         }
     }
 
-    fn check_free(&mut self, tools: &mut Tools, device: usize, address: usize) {
-        const ACTOR: &str = "omp_target_free";
-        let blocks = &self.memories[device].blocks;
-        match blocks::device_of(address, self.memories.len()) {
-            Some(owner) if owner != device => {
-                tools.reporter.action(wording::swapped(
-                    ACTOR,
-                    here(),
-                    Some(device),
-                    Some(owner),
-                    self.object_at(owner, address),
-                ));
-            }
-            _ if blocks.holding(address).is_some() => _ = self.endings.insert(address, here()),
-            _ => {
-                if let Some(Stray::Ended(tomb)) = blocks.explain(address) {
-                    tools.reporter.action(wording::double_free(here(), tomb));
-                }
-            }
+    fn explain_bad_free(&self, device: usize, address: usize) -> Option<Report> {
+        let owner = blocks::device_of(address, self.memories.len());
+        let object = owner.and_then(|owner| self.object_at(owner, address));
+        let swapped = |taken_for| Some(wording::swapped("omp_target_free", here(), taken_for, owner, object));
+        if owner != Some(device) {
+            return swapped(Some(device)).filter(|_| owner.is_some() || is_mapped(Span::new(address, 1)));
+        }
+        match self.memories[device].blocks.explain(address)? {
+            Stray::Ended(tomb) => Some(wording::double_free(here(), tomb)),
+            // The runtime knows the block, so it was not asked for this device's.
+            Stray::Beside(Object { span, owner: Owner::Routine(_), .. }) if span.begin == address => swapped(None),
+            Stray::Beside(_) => None,
         }
     }
 
@@ -291,8 +295,11 @@ impl Host {
     pub fn freeing(&mut self, tools: &mut Tools, span: Span) {
         self.variables.forget(span);
         self.unwatch(tools, span, |tools, mapping| {
-            if mapping.lifetime != Lifetime::Global {
-                tools.reporter.action(wording::freed_while_mapped(here(), &mapping.site));
+            match mapping.lifetime {
+                Lifetime::Global => {}
+                // Destructors and libomp free what the program has simply kept to its end.
+                _ if unwind::is_exiting() => tools.reporter.action(wording::never_released(&mapping.site)),
+                _ => tools.reporter.action(wording::freed_while_mapped(here(), &mapping.site)),
             }
             mapping.valid = Span::new(mapping.host.begin, 0);
         });
@@ -321,7 +328,7 @@ impl Host {
         let Some(address) = address.filter(|&address| address != context.code()) else { return Verdict::NotOurs };
         if tools.shield.guard_at(address) != Guard::Open {
             let fault = tools.disassembler.fault(context, address);
-            let is_guarded = self.judge_instruction(tools, &fault, context.code());
+            let is_guarded = self.judge_instruction(tools, &fault, context);
             return if is_guarded { Verdict::Step(fault) } else { Verdict::Retry };
         }
         if let Some(owner) = blocks::device_of(address, self.memories.len()) {
@@ -337,8 +344,8 @@ impl Host {
         if is_writable(address) { Verdict::Retry } else { Verdict::NotOurs }
     }
 
-    pub fn system_call(&mut self, tools: &mut Tools, access: Access, code: usize) {
-        self.judge(tools, access, None, code);
+    pub fn system_call(&mut self, tools: &mut Tools, access: Access, context: &Context) {
+        self.judge(tools, access, None, context);
     }
 
     /// For a system call whose window could hide writes.

@@ -6,6 +6,7 @@ use super::Host;
 use crate::arena::mark;
 use crate::blocks::{self, Object};
 use crate::engine::Tools;
+use crate::heap::Storage;
 use crate::platform::memory;
 use crate::reporter::here;
 use crate::wording::{self, Touch};
@@ -26,10 +27,12 @@ impl From<Report> for Skip {
 }
 
 impl Host {
-    pub(super) fn transfer(&mut self, tools: &mut Tools, device: usize, steps: Vec<Step>) -> Reply {
+    /// `storage` is that of the last step's host bytes.
+    pub(super) fn transfer(&mut self, tools: &mut Tools, device: usize, steps: Vec<Step>, storage: Storage) -> Reply {
         let mut foreign = Vec::new();
-        for step in steps {
-            match self.perform(tools, device, step) {
+        for (index, &step) in steps.iter().enumerate() {
+            let storage = if index + 1 == steps.len() { storage } else { Storage::Other };
+            match self.require_room(device, step, storage).and_then(|()| self.perform(tools, device, step)) {
                 Ok(()) => {}
                 Err(Skip::Foreign) => foreign.push(step),
                 Err(Skip::Defect(report)) => {
@@ -73,6 +76,22 @@ impl Host {
     fn require_host(&self, address: usize) -> Result<(), Skip> {
         let Some(owner) = blocks::device_of(address, self.memories.len()) else { return Ok(()) };
         Err(wording::swapped(ACTOR, here(), None, Some(owner), self.object_at(owner, address)).into())
+    }
+
+    /// Holds a copy routine to its heap block on the host. A mapping's section has been checked already.
+    fn require_room(&mut self, device: usize, step: Step, storage: Storage) -> Result<(), Skip> {
+        let (Some(host), Storage::Heap(block)) = (step.host_bytes(), storage) else { return Ok(()) };
+        let (address, writes) = match step {
+            Step::Copy { to: End::Device(to), .. } => (to, false),
+            Step::Copy { from: End::Device(from), .. } => (from, true),
+            _ => return Ok(()),
+        };
+        if block.covers(host) || self.original(device, address, host).is_some() {
+            return Ok(());
+        }
+        // What is wrong on the device says more: the two addresses may have been swapped.
+        self.locate(device, Span::new(address, host.len()), !writes)?;
+        Err(wording::outside_host_block(Touch { actor: ACTOR, writes, span: host, place: here() }, block).into())
     }
 
     fn perform(&mut self, tools: &mut Tools, device: usize, step: Step) -> Result<(), Skip> {

@@ -15,13 +15,16 @@ use ferry_check_wire::{Frame, Kind, PAGE, Place, Position, Span};
 use super::Host;
 use super::bits::Bits;
 use super::mappings::Mapping;
+use super::variables::Variables;
 use crate::arena::mark;
-use crate::decode::{Access, Fault, Usage};
+use crate::decode::{Access, Fault};
 use crate::engine::Tools;
+use crate::platform::context::Context;
 use crate::platform::memory;
 use crate::platform::unwind::{self, Activation};
 use crate::reporter::{Identity, here};
 use crate::shield::{self, Guard};
+use crate::usage::Usage;
 use crate::wording::{self, Touch};
 
 /// How far a sweep through an array is run ahead of.
@@ -68,6 +71,12 @@ fn is_dead(tools: &Tools, mapping: &Mapping, byte: usize) -> bool {
     mapping.activation.map_or_else(|| unwind::frame_holding(byte).is_some_and(is_other), |it| it.has_ended(byte))
 }
 
+/// Whether the byte's place on the stack has gone to another variable, as it does when a block ends.
+fn has_left_scope(tools: &Tools, variables: &mut Variables, mapping: &Mapping, byte: usize) -> bool {
+    let frame = mapping.activation.and_then(|_| unwind::frame_holding(byte));
+    frame.and_then(|frame| variables.local_at(&tools.reporter, frame, byte)).is_some_and(|it| !it.covers(mapping.valid))
+}
+
 fn clear_lost(lost: &mut BTreeMap<usize, Lost>, piece: Span, is_written: impl Fn(usize) -> bool) {
     let page = Span::page_of(piece.begin).begin;
     if let Some(entry) = lost.get_mut(&page) {
@@ -83,14 +92,21 @@ impl Host {
         self.diverts_system_calls && !self.vital_pages.contains(&page.begin)
     }
 
-    /// The stale bytes of a watched part of one page. A device address that a kernel has stored is of no use to the host.
-    fn stale_bytes(&self, mapping: &Mapping, piece: Span) -> impl Iterator<Item = usize> {
-        let is_device_address = move |byte: usize| {
-            let word = Span::new(byte & !7, 8).clipped(mapping.valid);
-            let value = <[u8; 8]>::try_from(&*self.store.arena.data(mapping.in_arena(word))).map(usize::from_ne_bytes);
-            value.is_ok_and(|value| self.memories[mapping.device].has_handed_out(value))
+    /// Whether `byte` is part of a pointer that the program has attached itself: one that leads to device memory in the
+    /// device's copy, and not in the host's. The two are meant to differ.
+    fn is_attached_by_hand(&self, mapping: &Mapping, byte: usize) -> bool {
+        let word = Span::new(byte & !7, 8).clipped(mapping.valid);
+        let leads_to_device = |bytes: &[u8]| {
+            bytes.try_into().is_ok_and(|it| self.memories[mapping.device].has_handed_out(usize::from_ne_bytes(it)))
         };
-        mapping.changed_by_kernels(&self.store.arena, piece).filter(move |&byte| !is_device_address(byte))
+        // SAFETY: watched bytes are mapped.
+        leads_to_device(self.store.arena.data(mapping.in_arena(word)))
+            && !leads_to_device(unsafe { memory::bytes(word) })
+    }
+
+    /// The stale bytes of a watched part of one page.
+    fn stale_bytes(&self, mapping: &Mapping, piece: Span) -> impl Iterator<Item = usize> {
+        mapping.changed_by_kernels(&self.store.arena, piece).filter(|&byte| !self.is_attached_by_hand(mapping, byte))
     }
 
     /// Guards the pages of `span` that need it, and opens the others. Those that are awake must be at rest.
@@ -146,7 +162,8 @@ impl Host {
         for (mapping, part) in self.mappings.watched(page) {
             let has_changed =
                 now[part.from(page.begin)] != before[part.from(page.begin)] || awake.written.has_any(part);
-            if has_changed && mapping.outdate(&self.store.arena, part, has_written) {
+            let outdates = |byte| has_written(byte) && !self.is_attached_by_hand(mapping, byte);
+            if has_changed && mapping.outdate(&self.store.arena, part, outdates) {
                 self.memories[mapping.device].review(mapping.on_device(part));
                 if let Some((span, code)) = awake.first_write.filter(|(span, _)| span.overlaps(part)) {
                     let place = Place::Code { process: std::process::id(), stack: vec![code], directive: None };
@@ -222,8 +239,8 @@ impl Host {
     }
 
     /// Judges a faulting instruction, and says whether it must be stepped over.
-    pub(super) fn judge_instruction(&mut self, tools: &mut Tools, fault: &Fault, code: usize) -> bool {
-        fault.accesses.iter().for_each(|access| self.judge(tools, *access, Some(fault), code));
+    pub(super) fn judge_instruction(&mut self, tools: &mut Tools, fault: &Fault, context: &Context) -> bool {
+        fault.accesses.iter().for_each(|access| self.judge(tools, *access, Some(fault), context));
         let mut is_guarded = false;
         for (page, _) in fault.pages() {
             let Some(awake) = self.awake.get(&page.begin).filter(|_| tools.shield.guard_at(page.begin) != Guard::Open)
@@ -240,15 +257,15 @@ impl Host {
     }
 
     /// Judges one access, of an instruction or else of a system call, and opens the pages that have no stale bytes.
-    pub(super) fn judge(&mut self, tools: &mut Tools, access: Access, fault: Option<&Fault>, code: usize) {
-        let mut clean = Vec::new();
+    pub(super) fn judge(&mut self, tools: &mut Tools, access: Access, fault: Option<&Fault>, context: &Context) {
+        let (mut clean, code) = (Vec::new(), context.code());
         for page in tools.shield.guarded(access.span).into_iter().rev().flat_map(Span::pages) {
             let is_sweep =
                 !self.awake.contains_key(&page.begin) && self.awake.contains_key(&page.begin.wrapping_sub(PAGE));
             self.wake(tools, page);
             let piece = access.span.clipped(page);
             if access.reads && self.awake[&page.begin].stale.has_any(piece) {
-                let usage = fault.map_or(Usage::Computed, |fault| tools.disassembler.usage(fault));
+                let usage = fault.map_or(Usage::Computed, |fault| tools.disassembler.usage(fault, context));
                 self.accuse(tools, access, piece, usage, code);
             }
             let awake = self.awake.get_mut(&page.begin).expect("the page was woken");
@@ -289,7 +306,8 @@ impl Host {
         let culprit =
             mapped.map(|(mapping, _)| (mapping, None)).or(loss.map(|loss| (&loss.mapping, Some(&loss.ended))));
         let Some((mapping, ended)) = culprit else { return };
-        if is_dead(tools, mapping, byte) {
+        if is_dead(tools, mapping, byte) || ended.is_some() && has_left_scope(tools, &mut self.variables, mapping, byte)
+        {
             let dead = mapping.valid.clipped(page);
             return self.awake.get_mut(&page.begin).expect("the page is awake").stale.clear(dead.range());
         }

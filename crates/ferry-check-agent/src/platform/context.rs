@@ -14,6 +14,8 @@ const DIRECTION_FLAG: usize = 1 << 10;
 const VECTORS: u32 = 1;
 const UPPER_VECTORS: u32 = 2;
 const MASK_REGISTERS: u32 = 5;
+const WIDE_VECTORS: u32 = 6;
+const HIGH_VECTORS: u32 = 7;
 const KEY_REGISTER: u32 = 9;
 /// Where the area says which parts are not in their initial state.
 const PARTS_IN_USE: usize = 512;
@@ -34,6 +36,11 @@ pub fn prepare() {
     offset_of(KEY_REGISTER);
 }
 
+fn general_register(number: usize) -> c_int {
+    let low = [REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI];
+    low.get(number).copied().unwrap_or_else(|| REG_R8 + number as c_int - 8)
+}
+
 impl Context {
     pub fn get(&self, register: c_int) -> usize {
         self.0.uc_mcontext.gregs[register as usize] as usize
@@ -45,8 +52,11 @@ impl Context {
 
     /// A general register, by its number in instructions.
     pub fn general(&self, number: usize) -> usize {
-        let low = [REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI];
-        self.get(low.get(number).copied().unwrap_or_else(|| REG_R8 + number as c_int - 8))
+        self.get(general_register(number))
+    }
+
+    pub fn set_general(&mut self, number: usize, value: usize) {
+        self.set(general_register(number), value);
     }
 
     pub fn code(&self) -> usize {
@@ -97,9 +107,14 @@ impl Context {
         self.saved(MASK_REGISTERS, 8 * number)
     }
 
-    /// One of the 32 bytes of an AVX register.
+    /// A byte of a vector register. The processor must have it.
     pub fn vector_byte(&self, number: usize, byte: usize) -> u8 {
-        self.saved(if byte < 16 { VECTORS } else { UPPER_VECTORS }, 16 * number + byte % 16)
+        match (number, byte) {
+            (16.., _) => self.saved(HIGH_VECTORS, 64 * (number - 16) + byte),
+            (_, ..16) => self.saved(VECTORS, 16 * number + byte),
+            (_, 16..32) => self.saved(UPPER_VECTORS, 16 * number + byte - 16),
+            (_, 32..) => self.saved(WIDE_VECTORS, 32 * number + byte - 32),
+        }
     }
 
     /// Whether the interrupted code goes on with access to the pages that carry the key.

@@ -10,7 +10,8 @@ static KEY: AtomicU32 = AtomicU32::new(0);
 
 /// Leaves the key open for this thread, and so for those that it starts.
 pub fn allocate() {
-    if key().is_none() && std::env::var("FERRY_CHECK_KEYS").as_deref() != Ok("off") {
+    let setting = std::env::var("FERRY_CHECK_KEYS").unwrap_or_default().trim().to_lowercase();
+    if key().is_none() && !matches!(&*setting, "off" | "0" | "false" | "no") {
         // SAFETY: the call has no pointer arguments.
         KEY.store(u32::try_from(unsafe { gate::call(libc::SYS_pkey_alloc, &[]) }).unwrap_or(0), Relaxed);
     }

@@ -20,6 +20,11 @@ pub struct Thread {
     pub in_engine: Cell<bool>,
     /// The hull of the guarded pages that the engine has stumbled on, and opened.
     pub stumbled: Cell<Span>,
+    /// The number and the value of a register that is to be restored after this step, if `is_redirected`.
+    pub saved_register: Cell<(usize, usize)>,
+    pub is_redirected: Cell<bool>,
+    /// What the program believes to be its stack for handlers.
+    pub program_stack: Cell<Span>,
 }
 
 std::arch::global_asm!(

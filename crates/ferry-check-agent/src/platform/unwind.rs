@@ -51,6 +51,12 @@ pub fn call_stack() -> Vec<usize> {
     stack
 }
 
+/// Whether the interrupted code runs on behalf of `exit`.
+pub fn is_exiting() -> bool {
+    let exit = function_extent(libc::exit as *const ());
+    call_stack().into_iter().any(|code| exit.holds(code))
+}
+
 /// The call whose local variables include `address`.
 pub fn frame_holding(address: usize) -> Option<Frame> {
     let (mut inner, mut found) = (None::<Frame>, None);
