@@ -18,7 +18,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ferry_tests::toolchain::{Llvm, NEWEST};
-use ferry_tests::{clean_command, ferry, output, root};
+use ferry_tests::{LOOPBACK_MPI, clean_command, ferry, output, root};
 use libtest_mimic::{Arguments, Trial};
 use serde_json::Value;
 
@@ -46,7 +46,8 @@ impl Program {
     fn build(&self) -> Result<()> {
         if self.source.extension() != Some("f90".as_ref()) {
             let flags: Vec<_> = self.flags.iter().map(|&flag| flag.into()).collect();
-            return self.llvm.build(&self.source, &self.binary, &flags, &[]);
+            let link: Vec<_> = flags.iter().filter(|&flag| flag == "-gz").cloned().collect();
+            return self.llvm.build(&self.source, &self.binary, &flags, &link);
         }
         let flags = output(Command::new(ferry()).args(["flags", "--fortran"]))?;
         let mut flang = Command::new(format!("flang-{NEWEST}"));
@@ -54,18 +55,19 @@ impl Program {
         output(flang.arg(&self.source).args(flags.split_whitespace()).arg("-o").arg(&self.binary)).map(drop)
     }
 
+    fn binary(&self) -> Result<&Path> {
+        let built = self.built.get_or_init(|| self.build().map_err(|error| format!("{error:#}")));
+        built.clone().map(|()| &*self.binary).map_err(|it| anyhow!(it))
+    }
+
     fn under_check(&self, options: &[&str], arguments: [&str; 4]) -> Result<Command> {
-        self.built
-            .get_or_init(|| self.build().map_err(|error| format!("{error:#}")))
-            .clone()
-            .map_err(|it| anyhow!(it))?;
         let mut command = clean_command("timeout", &[&self.llvm.libdir]);
         command
             .args(["--signal=KILL", "120"])
             .arg(ferry())
             .arg("check")
             .args(options)
-            .arg(&self.binary)
+            .arg(self.binary()?)
             .args(arguments);
         command.env("OMP_TARGET_OFFLOAD", "mandatory").env("KMP_BLOCKTIME", "0");
         command.current_dir(self.binary.parent().context("a program lies in a folder")?);
@@ -170,6 +172,7 @@ fn suppressions_decide_the_status(program: &Program) -> Result<()> {
     let file = tempfile::NamedTempFile::new()?;
     for (rules, expected, text) in [
         ("\u{feff}version: 1\r\n# known\r\nStale on host: dat?\r\n", 0, "ferry check: 1 suppressed finding\n"),
+        ("*: never_copied_back", 0, "1 suppressed"),
         ("*: staleness.c", 0, "1 suppressed"),
         ("stale on device: data\nstale on host: other", FOUND_ERRORS, "1 error"),
         ("\nstale: data", 2, ":2: `stale` is not a kind"),
@@ -202,12 +205,46 @@ fn statuses_and_signals_pass_through(program: &Program) -> Result<()> {
     ensure!(script("kill -USR1 $$").output()?.status.signal() == Some(10));
 
     // The findings of several processes are folded, and are printed although the run is cut short.
-    program.under_check(&[], [""; 4])?;
+    program.binary()?;
     let mut child = script("for i in 1 2; do $0 far_above 9 heap wrong; done; echo; exec sleep 100").spawn()?;
     BufReader::new(child.stdout.take().context("no pipe")?).read_line(&mut String::new())?;
     output(Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())]))?;
     let (status, errors) = status_and_errors(&child.wait_with_output()?);
     ensure!(status == Some(FOUND_ERRORS) && errors.contains("seen 2 times"), "{status:?}:\n{errors}");
+    Ok(())
+}
+
+/// The loader cannot preload from a path with a space, and without the agent in front no `free` is seen.
+fn odd_settings_do_not_blind_it(program: &Program) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let mut command = program.under_check(&[], ["freed", "9", "heap", "wrong"])?;
+    command.env("XDG_CACHE_HOME", folder.path().join("my cache"));
+    command.env("FERRY_CHECK_SARIF", "").env("FERRY_CHECK_SUPPRESSIONS", "");
+    let (status, errors) = status_and_errors(&command.output()?);
+    ensure!(status == Some(FOUND_ERRORS) && errors.starts_with("error: freed while mapped"), "{status:?}:\n{errors}");
+    Ok(())
+}
+
+fn every_rank_of_an_mpi_job_is_checked(program: &Program) -> Result<()> {
+    let mut mpicc = Command::new("mpicc");
+    mpicc.envs(["OMPI_CC", "MPICH_CC"].map(|name| (name, format!("clang-{NEWEST}"))));
+    mpicc.arg(&program.source).arg("-L").arg(&program.llvm.libdir);
+    output(mpicc.args(["-O2", "-g", "-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu", "-o"]).arg(&program.binary))?;
+    let run = |arguments: &[&str]| -> Result<_> {
+        let mut command = clean_command("timeout", &[&program.llvm.libdir]);
+        command.args(["--signal=KILL", "120"]).arg(ferry());
+        command.args(["check", "mpirun", "-n", "2"]);
+        let permissions =
+            ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "OMPI_MCA_rmaps_base_oversubscribe"];
+        command.envs(permissions.map(|name| (name, "1")));
+        command.envs(LOOPBACK_MPI).env_remove("OMPI_MCA_btl_vader_single_copy_mechanism");
+        Ok(status_and_errors(&command.arg(&program.binary).args(arguments).output()?))
+    };
+    let (status, errors) = run(&[])?;
+    ensure!(status == Some(0) && errors.ends_with(CLEAN) && !errors.contains("note:"), "{status:?}:\n{errors}");
+    let (status, errors) = run(&["wrong"])?;
+    let is_told = ["stale on host", "MPI_Sendrecv(", "seen 2 times"].iter().all(|text| errors.contains(text));
+    ensure!(status == Some(FOUND_ERRORS) && is_told, "{status:?}:\n{errors}");
     Ok(())
 }
 
@@ -219,7 +256,7 @@ fn main() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let names = ["kernels.c", "staleness.c", "storage.c", "innocent.c", "classes.cpp", "arrays.f90"];
     let programs = names.map(|name| Program::new(name, NEWEST, &[], folder.path()));
-    let unoptimised = Program::new("staleness.c", NEWEST, &["-O0"], folder.path());
+    let unoptimised = Program::new("staleness.c", NEWEST, &["-O0", "-gz"], folder.path());
     let mut trials = Vec::new();
     for program in programs.iter().chain([&unoptimised]) {
         for (index, scenario) in scenarios(&program.source)?.into_iter().enumerate() {
@@ -241,12 +278,15 @@ fn main() -> Result<()> {
         }
     }
     let bare = Program::new("kernels.c", NEWEST, &["-g0", "-O0"], folder.path());
+    let ranks = Program::new("ranks.c", NEWEST, &[], folder.path());
     type Test = fn(&Program) -> Result<()>;
     let others: [(_, _, Test); _] = [
         ("sarif", &programs[1], sarif_holds_each_finding_with_its_places),
         ("suppressions", &programs[1], suppressions_decide_the_status),
         ("no_debug_information", &bare, a_program_without_debug_information_is_checked_too),
         ("statuses_and_signals", &programs[0], statuses_and_signals_pass_through),
+        ("odd_settings", &programs[2], odd_settings_do_not_blind_it),
+        ("mpi", &ranks, every_rank_of_an_mpi_job_is_checked),
     ];
     for (name, program, test) in others {
         let program = Arc::clone(program);

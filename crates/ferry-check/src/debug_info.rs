@@ -1,12 +1,15 @@
 //! The symbols and DWARF of one executable, library or device image.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ferry_check_wire::{Position, Span};
 use gimli::{Dwarf, EndianArcSlice, LittleEndian, Reader as _};
 use object::read::elf::ElfFile64;
-use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
+use object::{
+    CompressedData, CompressionFormat, Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind,
+};
 
 pub type Reader = EndianArcSlice<LittleEndian>;
 
@@ -29,12 +32,21 @@ pub struct Line {
     pub function: Option<String>,
 }
 
+/// `-gz` compresses the debug sections.
+fn contents(section: CompressedData<'_>) -> Option<Cow<'_, [u8]>> {
+    match section.format {
+        CompressionFormat::None => Some(section.data.into()),
+        CompressionFormat::Zlib => miniz_oxide::inflate::decompress_to_vec_zlib(section.data).ok().map(Cow::Owned),
+        _ => None,
+    }
+}
+
 impl DebugInfo {
     pub fn read(path: &Path) -> Option<Self> {
         let bytes = ReadCache::new(std::fs::File::open(path).ok()?);
         let elf = ElfFile64::<object::LittleEndian, _>::parse(&bytes).ok()?;
         let section = |id: gimli::SectionId| {
-            let data = elf.section_by_name(id.name()).and_then(|section| section.uncompressed_data().ok());
+            let data = elf.section_by_name(id.name()).and_then(|section| contents(section.compressed_data().ok()?));
             Ok::<_, ()>(Reader::new(data.as_deref().unwrap_or_default().into(), LittleEndian))
         };
         let dwarf = Arc::new(Dwarf::load(section).ok()?);

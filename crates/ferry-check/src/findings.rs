@@ -110,7 +110,6 @@ impl Collector {
                     let lines = self.symbols.lines(process, &stack);
                     if labels.is_empty() {
                         functions = lines.iter().filter_map(|line| line.function.clone()).collect();
-
                         let is_called = |function: &String| !ROOTS.iter().any(|root| function.contains(root));
                         let calls =
                             lines.windows(2).take_while(|pair| pair[0].function.as_ref().is_some_and(is_called));

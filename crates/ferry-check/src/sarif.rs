@@ -13,16 +13,23 @@ fn level(kind: Kind) -> &'static str {
     if kind.is_error() { "error" } else { "warning" }
 }
 
+fn rule(kind: Kind) -> Value {
+    let configuration = json!({ "level": level(kind) });
+    json!({ "id": rule_id(kind), "shortDescription": { "text": kind.name() }, "defaultConfiguration": configuration })
+}
+
 impl Findings {
     pub fn sarif(&self) -> String {
-        let rule = |kind: Kind| json!({ "id": rule_id(kind), "shortDescription": { "text": kind.name() }, "defaultConfiguration": { "level": level(kind) } });
         let notices: Vec<_> =
             self.limits.iter().map(|text| json!({ "level": "note", "message": { "text": text } })).collect();
+        let driver =
+            json!({ "name": "ferry check", "version": env!("CARGO_PKG_VERSION"), "rules": Kind::ALL.map(rule) });
         let log = json!({
             "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
             "version": "2.1.0",
             "runs": [{
-                "tool": { "driver": { "name": "ferry check", "version": env!("CARGO_PKG_VERSION"), "rules": Kind::ALL.map(rule) } },
+                "tool": { "driver": driver },
+                "columnKind": "unicodeCodePoints",
                 "invocations": [{ "executionSuccessful": true, "toolExecutionNotifications": notices }],
                 "results": Vec::from_iter(self.list.iter().map(result)),
             }],
@@ -48,7 +55,8 @@ fn result(finding: &Finding) -> Value {
 }
 
 fn location(at: &Position) -> Value {
-    json!({ "artifactLocation": { "uri": uri(&at.file) }, "region": { "startLine": at.line, "startColumn": at.column.max(1) } })
+    let region = json!({ "startLine": at.line.max(1), "startColumn": at.column.max(1) });
+    json!({ "artifactLocation": { "uri": uri(&at.file) }, "region": region })
 }
 
 fn uri(path: &str) -> String {

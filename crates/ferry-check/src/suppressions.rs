@@ -30,6 +30,19 @@ fn plain(word: &str) -> String {
         .join(" ")
 }
 
+/// A function's symbol, and its name in the source with and without scopes. A kernel has that of the function around it.
+fn function_names(symbol: &str) -> Vec<String> {
+    // `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE`, and then what the compiler adds for the kernel's parts.
+    let around_kernel = || symbol.strip_prefix("__omp_offloading_")?.splitn(3, '_').last()?.rsplit_once("_l");
+    let own = around_kernel().map_or(symbol, |(function, _)| function).split('.').next().unwrap_or_default();
+    let demangled = addr2line::demangle(own, gimli::DW_LANG_C_plus_plus).unwrap_or_else(|| own.into());
+    let demangled = demangled.replace("(anonymous namespace)::", "");
+    let scoped = demangled.split(['(', '<']).next().and_then(|it| it.rsplit(' ').next()).unwrap_or_default();
+    // Flang marks each scope with a capital letter.
+    let is_separator = |letter: char| letter == ':' || own.starts_with("_Q") && letter.is_ascii_uppercase();
+    [symbol, own, scoped, scoped.rsplit(is_separator).next().unwrap_or_default()].map(Into::into).into()
+}
+
 impl Suppressions {
     pub fn add_file(&mut self, path: &Path) -> Result<()> {
         let text =
@@ -75,7 +88,11 @@ impl Suppressions {
                 .collect()
         };
         let positions = finding.labels.iter().filter_map(|label| label.at.as_ref()).chain(&finding.callers);
-        let others = finding.functions.iter().cloned().chain([finding.variable.clone().unwrap_or_default()]);
+        let others = finding
+            .functions
+            .iter()
+            .flat_map(|symbol| function_names(symbol))
+            .chain([finding.variable.clone().unwrap_or_default()]);
         let names: Vec<_> = positions.flat_map(names_of).chain(others).collect();
         let mut rules = self.0.iter().filter(|(kind, _)| kind.is_none_or(|kind| kind == finding.kind));
         rules.any(|(_, pattern)| names.iter().any(|name| pattern.matches(name)))
@@ -113,6 +130,19 @@ mod tests {
         }
         for line in ["out of bounds: *", "*: mesh", "*: solver.c:1", "*: olver.c", "# *: *", "", "version: 1"] {
             assert!(!suppresses(line).unwrap(), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_function_has_its_name_in_the_source() {
+        for (symbol, name) in [
+            ("__omp_offloading_fe00_990c0b_smooth_level_l3.omp_outlined", "smooth_level"),
+            ("__omp_offloading_fe00_990c0b__ZN4Mesh5relaxEi_l40_debug__", "Mesh::relax"),
+            ("_Z5applyIdEvPT_", "apply"),
+            ("_QMmeshPrelax", "relax"),
+            ("main.omp_outlined", "main"),
+        ] {
+            assert!(function_names(symbol).contains(&name.into()), "{:?}", function_names(symbol));
         }
     }
 

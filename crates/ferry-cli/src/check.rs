@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use ferry_check::{AGENT_FILE, FOUND_ERRORS, Session, Suppressions};
 use ferry_device::DeviceNum;
 
@@ -18,10 +19,11 @@ const BAD_OPTION: u8 = 2;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Also write the findings as SARIF, for code scanning
-    #[arg(long, value_name = "FILE", env = "FERRY_CHECK_SARIF")]
+    #[arg(long, value_name = "FILE", env = "FERRY_CHECK_SARIF", value_parser = any_path())]
     sarif: Option<PathBuf>,
     /// Leave out the findings that this file lists, in lines such as `stale on host: scratch`; may be repeated
     #[arg(long, visible_alias = "suppress", value_name = "FILE", env = "FERRY_CHECK_SUPPRESSIONS")]
+    #[arg(value_parser = any_path())]
     suppressions: Vec<PathBuf>,
     /// The number of devices [default: 4] [variable: FERRY_CPU_DEVICES]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=DeviceNum::LIMIT as i64))]
@@ -31,8 +33,15 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
+/// It accepts an empty variable too, which counts as unset.
+fn any_path() -> impl TypedValueParser<Value = PathBuf> {
+    OsStringValueParser::new().map(PathBuf::from)
+}
+
 impl Arguments {
-    pub fn run(self) -> ExitCode {
+    pub fn run(mut self) -> ExitCode {
+        self.sarif.take_if(|file| file.as_os_str().is_empty());
+        self.suppressions.retain(|file| !file.as_os_str().is_empty());
         let suppressions = match self.read_options() {
             Ok(suppressions) => suppressions,
             Err(error) => return fail(&error, BAD_OPTION),
@@ -56,7 +65,7 @@ impl Arguments {
         let mut command =
             on_ferry(program, &self.command, self.cpu_devices.map(|it| ("FERRY_CPU_DEVICES", it.to_string())))?;
         let session = Session::start()?;
-        session.instrument(&mut command, &libdir::unpack()?.join(AGENT_FILE));
+        session.instrument(&mut command, &libdir::unpack()?.join(AGENT_FILE))?;
         let status =
             ferry_check::supervise(&mut command).with_context(|| format!("cannot run {}", program.display()))?;
 
