@@ -3,7 +3,7 @@
 use ferry_abi::{Items, MapType};
 use ferry_device::Queue;
 
-use crate::plan::{Plan, Stop};
+use crate::plan::{Plan, Stop, Touch};
 use crate::table::Table;
 use crate::{Construct, ConstructKind, Directive, Environment, Lane, Result};
 
@@ -54,7 +54,7 @@ impl Environment {
             #[inline(always)]
             || {
                 let Lane { reader, plan, queue, .. } = &mut *lane;
-                let table = self.table.read(reader);
+                let mut table = self.table.read(reader);
                 plan.place_sections(&table, construct)?;
                 if plan.creates_mappings() || needs_writer {
                     drop(table);
@@ -66,7 +66,12 @@ impl Environment {
                 if needs_writer {
                     return Err(Stop::Again);
                 }
-                plan.raise_counts_shared(&table);
+                if construct.kind == ConstructKind::Target && !plan.rules.listening {
+                    // A region takes its counts back itself, so they need be only noted, for a writer that comes first.
+                    table.notes().extend(plan.touches.iter().map(Touch::hold));
+                } else {
+                    plan.raise_counts_shared(&table);
+                }
                 // SAFETY: the caller's promise.
                 Ok(unsafe { self.upload_or_mark(&table, plan, &mut **queue, construct, uploads) })
             },

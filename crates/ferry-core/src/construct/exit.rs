@@ -34,8 +34,13 @@ impl Environment {
     #[inline(always)]
     pub(super) unsafe fn release(&self, lane: &mut Lane, construct: &Construct<'_>) -> Result<()> {
         let Lane { reader, plan, .. } = lane;
-        if plan.may_release_shared(construct) && plan.lower_counts_shared(&self.table.read(reader), construct.kind) {
-            return Ok(());
+        if plan.may_release_shared(construct) {
+            let mut table = self.table.read(reader);
+            let only_noted = !table.notes().is_empty();
+            table.notes().clear();
+            if only_noted || plan.lower_counts_shared(&table, construct.kind) {
+                return Ok(());
+            }
         }
         // SAFETY: the caller's promise.
         unsafe { self.release_as_writer(lane, Some(construct)) }

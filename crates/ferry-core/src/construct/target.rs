@@ -43,10 +43,12 @@ impl Environment {
         // SAFETY: the caller's promise.
         unsafe {
             let digest = self.recipe_digest(lane, directive);
-            match digest.and_then(|digest| self.follow_target_recipe(lane, items, digest, directive, region)) {
-                Some(result) => result,
-                None => self.target_in_full(lane, items, digest, directive, region),
+            if let Some(digest) = digest
+                && let Some(result) = self.follow_target_recipe(lane, items, digest, directive, region)
+            {
+                return result;
             }
+            self.target_in_full(lane, items, digest, directive, region)
         }
     }
 

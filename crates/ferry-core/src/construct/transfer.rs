@@ -23,7 +23,7 @@ impl Environment {
         self.unmark_all_but(lane, |touch| touch.new);
     }
 
-    #[inline]
+    #[inline(always)]
     fn unmark_all_but(&self, lane: &mut Lane, keep: impl Fn(&Touch) -> bool) {
         if lane.plan.marked {
             lane.plan.unmark(&self.table.read(&mut lane.reader), keep);
@@ -37,7 +37,7 @@ impl Lane {
     ///
     /// # Safety
     /// The host ranges of the planned copies must be valid.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn run_marked_copies(&mut self) -> Result<()> {
         if !self.plan.marked {
             return Ok(());

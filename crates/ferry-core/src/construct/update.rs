@@ -14,11 +14,13 @@ impl Environment {
         // SAFETY: the caller's promise.
         unsafe {
             let digest = self.recipe_digest(lane, &directive);
-            match digest.and_then(|digest| self.follow_update_recipe(lane, digest, &directive)) {
-                Some(result) => result,
-                // Only this copy needs an address, so a recipe is followed with the directive in registers.
-                None => self.update_in_full(lane, items, digest, &{ directive }),
+            if let Some(digest) = digest
+                && let Some(result) = self.follow_update_recipe(lane, digest, &directive)
+            {
+                return result;
             }
+            // Only this copy needs an address, so a recipe is followed with the directive in registers.
+            self.update_in_full(lane, items, digest, &{ directive })
         }
     }
 

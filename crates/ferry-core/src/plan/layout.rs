@@ -27,12 +27,16 @@ impl Footprint {
     #[inline]
     fn of(range: HostRange, base: HostAddr, least: usize) -> Self {
         let alignment = |address: HostAddr| 1_usize << (address.0 | MAX_ALIGN).trailing_zeros();
+        let needed = |reach: usize| reach.min(MAX_ALIGN).next_power_of_two();
+        if base == range.begin {
+            return Self { align: alignment(base).min(needed(range.len())).max(least), padding: 0, len: range.len() };
+        }
         let anchor = if alignment(range.begin) > alignment(base) { range.begin } else { base };
         let reach = match base.0.abs_diff(range.begin.0) {
             gap @ ..MAX_STRUCT_GAP => gap.saturating_add(range.len()),
             _ => range.len().max(VECTOR_ALIGN),
         };
-        let align = alignment(anchor).min(reach.min(MAX_ALIGN).next_power_of_two()).max(least);
+        let align = alignment(anchor).min(needed(reach)).max(least);
         let padding = range.begin.since(anchor) & (align - 1);
         Self { align, padding, len: range.len().saturating_add(padding) }
     }

@@ -128,7 +128,7 @@ impl Plan {
     }
 
     /// Forgets an earlier construct or attempt.
-    #[inline]
+    #[inline(always)]
     pub fn reset(&mut self) {
         self.touches.clear();
         self.places.clear();

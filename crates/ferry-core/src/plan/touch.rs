@@ -8,7 +8,7 @@ use ferry_device::DeviceAddr;
 use ferry_device::pool::Block;
 
 use super::Stop;
-use crate::table::{MappingId, NewMapping, Origin, Table};
+use crate::table::{Hold, MappingId, NewMapping, Origin, Table};
 use crate::{Construct, ConstructKind, Counts, Lifetime, Refcount};
 
 /// Up to this many touches, searching them beats hashing.
@@ -57,6 +57,11 @@ impl Touch {
     #[inline]
     pub fn translate(&self, host: HostAddr) -> DeviceAddr {
         self.device + host.since(self.host.begin)
+    }
+
+    #[inline]
+    pub fn hold(&self) -> Hold {
+        Hold { id: self.id, counts: self.change }
     }
 
     /// Adds an item's share to the change of the counts.

@@ -51,16 +51,16 @@ impl Plan {
         item: usize,
         coverage: &mut Coverage,
     ) -> Result<(), Stop> {
-        let mut reached = range.begin;
-        for (mapped, id) in table.overlapping(range) {
+        let mut rest = range;
+        while let Some((mapped, id)) = table.first_overlapping(rest, &mut self.item_finger) {
             let place = self.touches.find_or_add(table, id)?;
-            self.copy(table, place, range, motion, item);
+            self.copy(table, place, rest, motion, item);
             coverage.mapping = Some(id);
-            coverage.gaps |= reached < mapped.begin;
-            reached = mapped.end;
-            if reached >= range.end {
+            coverage.gaps |= rest.begin < mapped.begin;
+            if mapped.end >= rest.end {
                 return Ok(());
             }
+            rest.begin = mapped.end;
         }
         coverage.gaps = true;
         Ok(())
@@ -80,7 +80,7 @@ impl Plan {
         if extent.is_empty() {
             return Ok(());
         }
-        match table.overlapping(extent).next() {
+        match table.first_overlapping(extent, &mut self.item_finger) {
             None => coverage.gaps = true,
             Some((mapped, id)) if mapped.covers(extent) && table.pointers_in(extent).next().is_none() => {
                 let place = self.touches.find_or_add(table, id)?;

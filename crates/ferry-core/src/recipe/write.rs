@@ -5,7 +5,7 @@ use ferry_device::Op;
 
 use super::{Literal, Made, Recipe, SLOTS, Slot, slot_of};
 use crate::plan::{Plan, Stop, Touch};
-use crate::table::{Hold, Table};
+use crate::table::Table;
 use crate::{Construct, ConstructKind, Directive, Environment, Lane};
 
 /// Writing a recipe costs about as much as a construct, so a directive must first show that it repeats.
@@ -66,8 +66,7 @@ impl Environment {
         };
         drop(table);
         if matches!(rehearsed, Ok(true)) && !plan.has_notes() {
-            let found = plan.touches.iter().filter(|touch| !touch.new);
-            refill(&mut recipe.holds, found.map(|touch| Hold { id: touch.id, counts: touch.change }));
+            refill(&mut recipe.holds, plan.touches.iter().filter(|touch| !touch.new).map(Touch::hold));
             recipe.kind = Some(construct.kind);
             recipes.bytes += recipe.bytes;
         } else {
