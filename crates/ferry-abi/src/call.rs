@@ -27,29 +27,29 @@ impl Geometry {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Convention {
     /// Nowhere: up to clang 15.
-    Plain,
+    NoEnvironment,
     /// Version 2, which clang 16 to 18 all send. [`Library::environment_first`](crate::Library) tells them apart.
     ByLibrary,
     /// Before the arguments: clang 19 to 22.
-    First,
+    EnvironmentFirst,
     /// In the last argument, which the compiler has added itself.
-    Last,
+    EnvironmentLast,
 }
 
 impl Convention {
     /// The convention of an argument block of this `version`.
     #[inline(always)]
     pub fn of_version(version: u32) -> Result<Self, AbiError> {
-        if version == 3 { Ok(Self::First) } else { Self::of_rare_version(version) }
+        if version == 3 { Ok(Self::EnvironmentFirst) } else { Self::of_rare_version(version) }
     }
 
     #[inline(never)]
     fn of_rare_version(version: u32) -> Result<Self, AbiError> {
         match version {
             0 => Err(AbiError::Malformed("kernel argument block")),
-            1 => Ok(Self::Plain),
+            1 => Ok(Self::NoEnvironment),
             2 => Ok(Self::ByLibrary),
-            4 => Ok(Self::Last),
+            4 => Ok(Self::EnvironmentLast),
             found => Err(AbiError::Newer { what: "kernel argument", found, newest: KernelArgs::NEWEST }),
         }
     }
@@ -76,7 +76,7 @@ impl Call {
         let clauses = Clauses { count: head.count as usize, arrays: head.arrays };
         let mut geometry = Geometry::new(teams, threads, head.trip_count);
         let mut nowait = false;
-        if convention != Convention::Plain {
+        if convention != Convention::NoEnvironment {
             // SAFETY: versions 2 to 4 share one layout.
             let block = unsafe { &*block.cast::<KernelArgs>() };
             geometry.teams[1..].copy_from_slice(&block.teams[1..]);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
-use ferry_abi::{HostAddr, HostRange, Library, Requires};
+use ferry_abi::{HostAddr, HostRange, Image, ImageFormat, Library, Requires};
 use ferry_device::{Backend, Device, DeviceError, DeviceNum, Setup};
 
 use crate::registry::{Registry, State, best_image};
@@ -163,7 +163,7 @@ impl Runtime {
             }
         }
         let unclaimed = state.images().filter(|image| !self.sources.iter().any(|source| source.backend.claims(image)));
-        reasons.extend(unclaimed.map(|image| DeviceError::new(format!("no back end is in use for {}", image.format))));
+        reasons.extend(unclaimed.map(|image| no_backend(image.format)));
         reasons.dedup();
         reasons
     }
@@ -194,9 +194,20 @@ impl Runtime {
     }
 }
 
+fn no_backend(format: ImageFormat) -> DeviceError {
+    let what = format!("no back end is in use for {format}");
+    match format {
+        ImageFormat::X86_64 | ImageFormat::CUBIN | ImageFormat::Ptx => DeviceError::with_help(
+            what,
+            "--device or FERRY_DEVICE has chosen another kind; leave it out, or build for that kind",
+        ),
+        _ => DeviceError::new(what),
+    }
+}
+
 fn suitability<'a>(
     device: &dyn Device,
-    images: impl IntoIterator<Item = &'a ferry_abi::Image<'static>>,
+    images: impl IntoIterator<Item = &'a Image<'static>>,
     state: &State,
 ) -> Result<(), Option<DeviceError>> {
     best_image(device, images)?;

@@ -35,8 +35,8 @@ impl Environment {
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            self.run(lane, construct, |lane| {
-                self.acquire(lane, construct, Uploads::Awaited)?;
+            self.observed(lane, construct, |lane| {
+                self.map_items(lane, construct, Uploads::Awaited)?;
                 self.finish_entry(lane)
             })?;
             if construct.items.any(MapType::RETURN_PARAM) {
@@ -48,7 +48,7 @@ impl Environment {
 
     /// Maps and counts the items. Cheap copies are done; others are left in the plan, with their mappings marked.
     #[inline(always)]
-    pub(super) unsafe fn acquire(&self, lane: &mut Lane, construct: &Construct<'_>, uploads: Uploads) -> Result<()> {
+    pub(super) unsafe fn map_items(&self, lane: &mut Lane, construct: &Construct<'_>, uploads: Uploads) -> Result<()> {
         let mut needs_writer = uploads == Uploads::Split;
         let copied = self.retry(
             #[inline(always)]
@@ -67,8 +67,8 @@ impl Environment {
                     return Err(Stop::Again);
                 }
                 if construct.kind == ConstructKind::Target && !plan.rules.listening {
-                    // A region takes its counts back itself, so they need be only noted, for a writer that comes first.
-                    table.notes().extend(plan.touches.iter().map(Touch::hold));
+                    // A region takes its counts back itself, so they matter only to a writer that comes before then.
+                    table.deferred().extend(plan.touches.iter().map(Touch::claim));
                 } else {
                     plan.raise_counts_shared(&table);
                 }
@@ -134,7 +134,7 @@ impl Environment {
         Ok(())
     }
 
-    /// Runs the copies that [`acquire`](Self::acquire) has left, and lets other threads at the mappings.
+    /// Runs the copies that [`map_items`](Self::map_items) has left, and lets other threads at the mappings.
     #[inline]
     pub(super) unsafe fn finish_entry(&self, lane: &mut Lane) -> Result<()> {
         // SAFETY: the caller's promise.

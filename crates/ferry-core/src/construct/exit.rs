@@ -13,7 +13,7 @@ impl Environment {
     pub unsafe fn exit(&self, lane: &mut Lane, items: &mut Items, directive: &Directive) -> Result<()> {
         // SAFETY: the caller's promise.
         let construct = &unsafe { directive.decode(ConstructKind::Exit, items) }?;
-        self.run(lane, construct, |lane| {
+        self.observed(lane, construct, |lane| {
             let released = self.retry(|| {
                 let (table, plan) = (self.table.read(&mut lane.reader), &mut lane.plan);
                 plan.place_sections(&table, construct)?;
@@ -24,7 +24,7 @@ impl Environment {
                 lane.plan.note_absent(construct);
             }
             // SAFETY: the caller's promise.
-            let result = if released { Ok(()) } else { unsafe { self.release_as_writer(lane, Some(construct)) } };
+            let result = if released { Ok(()) } else { unsafe { self.unmap_as_writer(lane, Some(construct)) } };
             lane.plan.tell_notes(self, construct);
             result
         })
@@ -32,24 +32,24 @@ impl Environment {
 
     /// Takes a `target` construct's counts off its mappings, and copies back and frees those that end.
     #[inline(always)]
-    pub(super) unsafe fn release(&self, lane: &mut Lane, construct: &Construct<'_>) -> Result<()> {
+    pub(super) unsafe fn unmap_items(&self, lane: &mut Lane, construct: &Construct<'_>) -> Result<()> {
         let Lane { reader, plan, .. } = lane;
         if plan.may_release_shared(construct) {
             let mut table = self.table.read(reader);
-            let only_noted = !table.notes().is_empty();
-            table.notes().clear();
-            if only_noted || plan.lower_counts_shared(&table, construct.kind) {
+            let only_deferred = !table.deferred().is_empty();
+            table.deferred().clear();
+            if only_deferred || plan.lower_counts_shared(&table, construct.kind) {
                 return Ok(());
             }
         }
         // SAFETY: the caller's promise.
-        unsafe { self.release_as_writer(lane, Some(construct)) }
+        unsafe { self.unmap_as_writer(lane, Some(construct)) }
     }
 
     /// Without a `construct`, nothing is copied back. The only marks that the plan may still have are on its new
     /// mappings, which have been downloaded already.
     #[inline(never)]
-    unsafe fn release_as_writer(&self, lane: &mut Lane, construct: Option<&Construct<'_>>) -> Result<()> {
+    unsafe fn unmap_as_writer(&self, lane: &mut Lane, construct: Option<&Construct<'_>>) -> Result<()> {
         let had_marks = std::mem::take(&mut lane.plan.marked);
         let mut result = self.retry(|| {
             let Lane { plan, queue, .. } = &mut *lane;
@@ -100,7 +100,7 @@ impl Environment {
         lane.plan.undo_attachments(&mut self.table.write());
         self.unmark_all_but_new(lane);
         // SAFETY: without a construct nothing is copied, so nothing can fail either.
-        let _ = unsafe { self.release_as_writer(lane, None) };
+        let _ = unsafe { self.unmap_as_writer(lane, None) };
         self.free_privates(lane);
     }
 

@@ -28,7 +28,7 @@ use crate::{Construct, Environment, Event, Lane, Result};
 impl Environment {
     /// Runs `body` between the events that open and close a construct, and says where an error happened.
     #[inline(always)]
-    fn run<T>(
+    fn observed<T>(
         &self,
         lane: &mut Lane,
         construct: &Construct<'_>,

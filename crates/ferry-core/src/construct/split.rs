@@ -50,8 +50,9 @@ impl Environment {
             return entered.map(|()| None);
         }
         // SAFETY: the caller's promise.
-        let acquired = self.run(&mut lane, construct, |lane| unsafe { self.acquire(lane, construct, Uploads::Split) });
-        if let Err(error) = acquired {
+        let mapped =
+            self.observed(&mut lane, construct, |lane| unsafe { self.map_items(lane, construct, Uploads::Split) });
+        if let Err(error) = mapped {
             self.recycle(lane);
             return Err(error);
         }

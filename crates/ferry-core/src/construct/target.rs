@@ -22,7 +22,7 @@ impl Environment {
     /// # Safety
     /// The kernel must take no arguments.
     #[inline(always)]
-    pub unsafe fn try_bare_target(&self, kernel: &KernelEntry) -> bool {
+    pub unsafe fn run_if_bare(&self, kernel: &KernelEntry) -> bool {
         let function = kernel.function.filter(|_| !self.audience.is_listening());
         // SAFETY: the caller's promise. The word stands for a launch environment, which such a kernel does not read.
         function.map(|function| unsafe { function(0) }).is_some()
@@ -64,12 +64,12 @@ impl Environment {
         // SAFETY: the caller's promise.
         unsafe {
             let construct = &directive.decode(ConstructKind::Target, items)?;
-            let result = self.run(
+            let result = self.observed(
                 lane,
                 construct,
                 #[inline(always)]
                 |lane| {
-                    self.acquire(lane, construct, Uploads::Awaited)?;
+                    self.map_items(lane, construct, Uploads::Awaited)?;
                     let executed = self.execute(lane, construct, region);
                     self.finish_target(lane, construct, executed)
                 },
@@ -77,7 +77,7 @@ impl Environment {
             // Flang gives a `target` construct no position, but its kernel's name has one.
             let names = construct.items.iter().map(|item| item.name);
             result.map_err(|error| error.at_position(Position::of_flang_kernel(region.kernel.name, names)))?;
-            self.learn(lane, digest, directive, construct);
+            self.count_toward_recipe(lane, digest, directive, construct);
         }
         Ok(())
     }
@@ -106,7 +106,7 @@ impl Environment {
         let ran = unsafe {
             if self.info.synchronous {
                 self.unmark(lane);
-                region.start(&mut *lane.queue, &mut lane.plan.arguments, construct.nowait)
+                region.launch(&mut *lane.queue, &mut lane.plan.arguments, construct.nowait)
             } else {
                 self.execute_queued(lane, construct, region)
             }
@@ -127,7 +127,7 @@ impl Environment {
         let shared = lane.plan.marked && (construct.nowait || self.contended.load(Relaxed));
         let uploaded = shared.then(|| lane.queue.record()).transpose()?;
         // SAFETY: the caller's promise.
-        unsafe { region.start(&mut *lane.queue, &mut lane.plan.arguments, construct.nowait) }?;
+        unsafe { region.launch(&mut *lane.queue, &mut lane.plan.arguments, construct.nowait) }?;
         if let Some(uploaded) = uploaded {
             lane.queue.wait(uploaded)?;
             self.unmark(lane);
@@ -144,7 +144,7 @@ impl Environment {
         Ok(())
     }
 
-    /// Releases what the construct has acquired, with the copies back if it has been `executed`.
+    /// Releases what the construct has mapped, with the copies back if it has been `executed`.
     #[inline(always)]
     pub(crate) unsafe fn finish_target(
         &self,
@@ -153,7 +153,7 @@ impl Environment {
         executed: Result<()>,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        let result = executed.and_then(|()| unsafe { self.release(lane, construct) });
+        let result = executed.and_then(|()| unsafe { self.unmap_items(lane, construct) });
         match result {
             Ok(()) => self.free_privates(lane),
             Err(_) => self.abandon(lane),
@@ -175,16 +175,23 @@ impl Region {
     /// # Safety
     /// `arguments` must be the kernel's, after one word of room for a launch environment.
     #[inline(always)]
-    pub(crate) unsafe fn start(
+    pub(crate) unsafe fn launch(
         &self,
         queue: &mut dyn Queue,
         arguments: &mut [u64],
         nowait: bool,
     ) -> Result<(), DeviceError> {
         let Self { kernel, convention, ref geometry } = *self;
-        let first = convention == Convention::First || convention == Convention::ByLibrary && kernel.environment_first;
-        let last = arguments.len().checked_sub(2).filter(|_| convention == Convention::Last);
-        let (arguments, environment) = if first { (arguments, Some(0)) } else { (&mut arguments[1..], last) };
+        // Of `[spare, a, b]`, a kernel gets all three if its launch environment comes first, and otherwise `[a, b]`.
+        let (arguments, environment) = match convention {
+            Convention::EnvironmentFirst => (arguments, Some(0)),
+            Convention::ByLibrary if kernel.environment_first => (arguments, Some(0)),
+            Convention::ByLibrary | Convention::NoEnvironment => (&mut arguments[1..], None),
+            Convention::EnvironmentLast => {
+                let last = arguments.len().checked_sub(2);
+                (&mut arguments[1..], last)
+            }
+        };
         // SAFETY: the caller's promise.
         unsafe { queue.launch(Launch { kernel: kernel.handle, arguments, environment, geometry, nowait }) }
     }

@@ -34,7 +34,7 @@ impl Environment {
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         let construct = &unsafe { directive.decode(ConstructKind::Update, items) }?;
-        self.run(lane, construct, |lane| {
+        self.observed(lane, construct, |lane| {
             self.retry(
                 #[inline(always)]
                 || {
@@ -58,7 +58,7 @@ impl Environment {
             result
         })?;
         // SAFETY: the construct was decoded from the directive.
-        unsafe { self.learn(lane, digest, directive, construct) };
+        unsafe { self.count_toward_recipe(lane, digest, directive, construct) };
         Ok(())
     }
 }

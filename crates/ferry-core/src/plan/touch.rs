@@ -8,7 +8,7 @@ use ferry_device::DeviceAddr;
 use ferry_device::pool::Block;
 
 use super::Stop;
-use crate::table::{Hold, MappingId, NewMapping, Origin, Table};
+use crate::table::{Claim, MappingId, NewMapping, Origin, Table};
 use crate::{Construct, ConstructKind, Counts, Lifetime, Refcount};
 
 /// Up to this many touches, searching them beats hashing.
@@ -60,8 +60,8 @@ impl Touch {
     }
 
     #[inline]
-    pub fn hold(&self) -> Hold {
-        Hold { id: self.id, counts: self.change }
+    pub fn claim(&self) -> Claim {
+        Claim { id: self.id, counts: self.change }
     }
 
     /// Adds an item's share to the change of the counts.

@@ -111,7 +111,7 @@ impl Plan {
                 let fault = Fault::UpdatePastMapping { wanted: wanted(), mapped: Subject::of_mapping(&table.view(id)) };
                 self.notes.push(Note::Warning(fault.into()));
             }
-            None if self.rules.listening => self.notes.push(Note::Absent(index)),
+            None if self.rules.listening && !item.is_absent_argument() => self.notes.push(Note::Absent(index)),
             None => {}
         }
         Ok(())

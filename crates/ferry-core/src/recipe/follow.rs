@@ -79,7 +79,7 @@ impl Environment {
         }
     }
 
-    /// All the data is on the device and stays there. The counts are only noted, for a writer to apply if one comes.
+    /// All the data is on the device and stays there. The counts are deferred, for a writer to apply if one comes.
     #[inline(always)]
     unsafe fn follow_as_reader(
         &self,
@@ -97,15 +97,15 @@ impl Environment {
         if let Err(error) = unsafe { copy(queue, &recipe.before) } {
             return Followed::Failed(error.into());
         }
-        table.notes().extend_from_slice(&recipe.holds);
+        table.deferred().extend_from_slice(&recipe.claims);
         drop(table);
         // SAFETY: the caller's promise; the counts keep the device ranges alive.
         let result = unsafe { recipe.run_kernel(queue, directive, region) };
         let mut table = self.table.read(reader);
-        if table.notes().len() != recipe.holds.len() {
+        if table.deferred().len() != recipe.claims.len() {
             return Followed::UpToExit(result);
         }
-        table.notes().clear();
+        table.deferred().clear();
         result.map_or_else(Followed::Failed, |()| Followed::Wholly)
     }
 
@@ -126,7 +126,7 @@ impl Environment {
         if let Err(error) = unsafe { copy(queue, &recipe.before) } {
             return Followed::Failed(error.into());
         }
-        recipe.holds.iter().for_each(|hold| table[hold.id].raise(hold.counts));
+        recipe.claims.iter().for_each(|claim| table[claim.id].raise(claim.counts));
         for (touch, &Made { mapping, clause }) in recipe.touches.created_mut().iter_mut().zip(&recipe.made) {
             // SAFETY: the clause is one of these.
             let name = unsafe { directive.clauses.name(clause as usize) };
@@ -155,7 +155,7 @@ impl Environment {
         if let Err(error) = unsafe { copy(queue, &recipe.after) } {
             return Followed::UpToExit(Err(error.into()));
         }
-        recipe.holds.iter().for_each(|hold| _ = table[hold.id].lower(hold.counts));
+        recipe.claims.iter().for_each(|claim| _ = table[claim.id].lower(claim.counts));
         recipe.touches.created().iter().rev().for_each(|touch| table.remove(touch.id, finger));
         table.return_to(recipe.version);
         Followed::Wholly
@@ -183,7 +183,7 @@ impl Recipe {
     #[inline(always)]
     unsafe fn run_kernel(&mut self, queue: &mut dyn Queue, directive: &Directive, region: &Region) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { region.start(queue, &mut self.arguments, directive.nowait) }.map_err(|error| region.fault(error))
+        unsafe { region.launch(queue, &mut self.arguments, directive.nowait) }.map_err(|error| region.fault(error))
     }
 
     #[cold]

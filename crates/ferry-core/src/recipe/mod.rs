@@ -12,7 +12,7 @@ use ferry_device::Op;
 use ferry_device::pool::{Block, PoolGuard};
 
 use crate::plan::{TouchId, Touches};
-use crate::table::{Hold, NewMapping};
+use crate::table::{Claim, NewMapping};
 use crate::{ConstructKind, Directive, Environment, Lane};
 
 /// How many recipes a lane can have.
@@ -25,7 +25,7 @@ struct Recipe {
     kind: Option<ConstructKind>,
     version: u64,
     /// The counts that the construct takes on mappings that exist.
-    holds: Vec<Hold>,
+    claims: Vec<Claim>,
     /// The mappings that it makes, in the order of the created touches.
     made: Vec<Made>,
     /// The copies before the kernel and after it. All of an update's are in the first.

@@ -20,7 +20,7 @@ impl Environment {
     /// # Safety
     /// The construct must have been decoded from the directive.
     #[inline]
-    pub(crate) unsafe fn learn(
+    pub(crate) unsafe fn count_toward_recipe(
         &self,
         lane: &mut Lane,
         digest: Option<u64>,
@@ -66,7 +66,7 @@ impl Environment {
         };
         drop(table);
         if matches!(rehearsed, Ok(true)) && !plan.has_notes() {
-            refill(&mut recipe.holds, plan.touches.iter().filter(|touch| !touch.new).map(Touch::hold));
+            refill(&mut recipe.claims, plan.touches.iter().filter(|touch| !touch.new).map(Touch::claim));
             recipe.kind = Some(construct.kind);
             recipes.bytes += recipe.bytes;
         } else {

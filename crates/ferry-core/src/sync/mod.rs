@@ -5,7 +5,7 @@ mod gate;
 mod read_mostly;
 
 pub use gate::Gate;
-pub use read_mostly::{Annotated, ReadMostly, Reader, WriteGuard};
+pub use read_mostly::{Deferring, ReadMostly, Reader, WriteGuard};
 #[cfg(feature = "shuttle")]
 pub use shuttle::{
     sync::{Condvar, Mutex, MutexGuard, atomic},

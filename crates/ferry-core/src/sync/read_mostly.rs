@@ -6,7 +6,7 @@
 //! A reader that has met no writer for a long time leaves its fence out. The next writer then fences all threads
 //! through the kernel, and puts that reader back to fencing for itself.
 //!
-//! A reader may leave notes beside its flag. A writer first works all notes into the value.
+//! A reader may defer a change by leaving it beside its flag, and may take it back. A writer first applies all such changes.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
@@ -22,25 +22,25 @@ use super::{Mutex, MutexGuard, barrier, spin_until, unpoisoned, yield_now};
 /// Enough reads for their fences to have cost more than one fence of all threads.
 const READS_BEFORE_UNFENCED: u32 = 4096;
 
-/// A value whose readers can leave notes.
-pub trait Annotated {
-    type Note: Send;
+/// A value whose readers can defer changes to it.
+pub trait Deferring {
+    type Change: Send;
 
-    fn absorb(&mut self, note: Self::Note);
+    fn apply(&mut self, change: Self::Change);
 }
 
 /// What writers see of one reader. It has two cache lines to itself, because processors fetch them in pairs.
 #[repr(align(128))]
-struct Slot<T: Annotated> {
+struct Slot<T: Deferring> {
     reading: AtomicBool,
     unfenced: AtomicBool,
-    notes: UnsafeCell<Vec<T::Note>>,
+    deferred: UnsafeCell<Vec<T::Change>>,
 }
 
-// SAFETY: the notes are used only by their reader while it reads, and by a writer while it writes.
-unsafe impl<T: Annotated> Sync for Slot<T> {}
+// SAFETY: the deferred changes are used only by their reader while it reads, and by a writer while it writes.
+unsafe impl<T: Deferring> Sync for Slot<T> {}
 
-pub struct ReadMostly<T: Annotated> {
+pub struct ReadMostly<T: Deferring> {
     /// Its address also identifies the lock to its readers.
     writing: Arc<CachePadded<AtomicBool>>,
     readers: Mutex<Vec<Arc<Slot<T>>>>,
@@ -48,23 +48,23 @@ pub struct ReadMostly<T: Annotated> {
 }
 
 // SAFETY: the protocol above gives `&mut T` to one thread or `&T` to many, as `RwLock` does.
-unsafe impl<T: Annotated + Send + Sync> Sync for ReadMostly<T> {}
+unsafe impl<T: Deferring + Send + Sync> Sync for ReadMostly<T> {}
 
 /// One thread's right to read.
-pub struct Reader<T: Annotated> {
+pub struct Reader<T: Deferring> {
     slot: Arc<Slot<T>>,
     writing: Arc<CachePadded<AtomicBool>>,
     fenced_reads: u32,
 }
 
-impl<T: Annotated> ReadMostly<T> {
+impl<T: Deferring> ReadMostly<T> {
     pub fn new(value: T) -> Self {
         Self { writing: Arc::default(), readers: Mutex::default(), value: UnsafeCell::new(value) }
     }
 
     pub fn reader(&self) -> Reader<T> {
-        let (reading, unfenced, notes) = Default::default();
-        let slot = Arc::new(Slot { reading, unfenced, notes });
+        let (reading, unfenced, deferred) = Default::default();
+        let slot = Arc::new(Slot { reading, unfenced, deferred });
         let mut readers = unpoisoned(self.readers.lock());
         readers.retain(|slot| Arc::strong_count(slot) > 1);
         readers.push(Arc::clone(&slot));
@@ -116,9 +116,9 @@ impl<T: Annotated> ReadMostly<T> {
     pub fn write(&self) -> WriteGuard<'_, T> {
         let readers = unpoisoned(self.readers.lock());
         self.writing.store(true, SeqCst);
-        // SAFETY: each slot's notes are looked at only after its reader has been seen outside, and fenced.
+        // SAFETY: each slot's changes are looked at only after its reader has been seen outside, and fenced.
         let is_idle = |slot: &Arc<Slot<T>>| unsafe {
-            !slot.unfenced.load(SeqCst) && !slot.reading.load(SeqCst) && (*slot.notes.get()).is_empty()
+            !slot.unfenced.load(SeqCst) && !slot.reading.load(SeqCst) && (*slot.deferred.get()).is_empty()
         };
         if !readers.iter().all(is_idle) {
             self.wait_for_readers(&readers);
@@ -138,26 +138,26 @@ impl<T: Annotated> ReadMostly<T> {
         }
         for slot in slots {
             // SAFETY: every reader has left, and the caller's mutex keeps other writers out.
-            unsafe { (*slot.notes.get()).drain(..).for_each(|note| (*self.value.get()).absorb(note)) };
+            unsafe { (*slot.deferred.get()).drain(..).for_each(|change| (*self.value.get()).apply(change)) };
         }
     }
 }
 
-pub struct ReadGuard<'a, T: Annotated> {
+pub struct ReadGuard<'a, T: Deferring> {
     value: &'a T,
     slot: &'a Slot<T>,
 }
 
-impl<T: Annotated> ReadGuard<'_, T> {
-    /// This reader's notes that no writer has absorbed yet.
+impl<T: Deferring> ReadGuard<'_, T> {
+    /// This reader's changes that no writer has applied yet.
     #[inline(always)]
-    pub fn notes(&mut self) -> &mut Vec<T::Note> {
+    pub fn deferred(&mut self) -> &mut Vec<T::Change> {
         // SAFETY: no writer is at work, and the guard has its reader borrowed mutably.
-        unsafe { &mut *self.slot.notes.get() }
+        unsafe { &mut *self.slot.deferred.get() }
     }
 }
 
-impl<T: Annotated> Deref for ReadGuard<'_, T> {
+impl<T: Deferring> Deref for ReadGuard<'_, T> {
     type Target = T;
 
     #[inline]
@@ -166,26 +166,26 @@ impl<T: Annotated> Deref for ReadGuard<'_, T> {
     }
 }
 
-impl<T: Annotated> Drop for ReadGuard<'_, T> {
+impl<T: Deferring> Drop for ReadGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         self.slot.reading.store(false, Release);
     }
 }
 
-pub struct WriteGuard<'a, T: Annotated> {
+pub struct WriteGuard<'a, T: Deferring> {
     lock: &'a ReadMostly<T>,
     readers: MutexGuard<'a, Vec<Arc<Slot<T>>>>,
 }
 
-impl<T: Annotated> WriteGuard<'_, T> {
+impl<T: Deferring> WriteGuard<'_, T> {
     /// After `fork`: a reader that was about to back off no longer exists to lower its flag.
     pub fn forget_readers(&mut self) {
         self.readers.iter().for_each(|slot| slot.reading.store(false, Relaxed));
     }
 }
 
-impl<T: Annotated> Deref for WriteGuard<'_, T> {
+impl<T: Deferring> Deref for WriteGuard<'_, T> {
     type Target = T;
 
     #[inline]
@@ -195,7 +195,7 @@ impl<T: Annotated> Deref for WriteGuard<'_, T> {
     }
 }
 
-impl<T: Annotated> DerefMut for WriteGuard<'_, T> {
+impl<T: Deferring> DerefMut for WriteGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as in `deref`.
@@ -203,7 +203,7 @@ impl<T: Annotated> DerefMut for WriteGuard<'_, T> {
     }
 }
 
-impl<T: Annotated> Drop for WriteGuard<'_, T> {
+impl<T: Deferring> Drop for WriteGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         self.lock.writing.store(false, Release);

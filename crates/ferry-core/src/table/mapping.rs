@@ -79,7 +79,7 @@ pub struct Mapping {
     busy: AtomicBool,
     pub lifetime: Lifetime,
     /// The low bits of the map type that made it.
-    pub motion: u8,
+    pub map_type: u8,
 }
 
 #[cfg(not(feature = "shuttle"))]

@@ -14,7 +14,7 @@ pub use mapping::{Counts, Lifetime, Mapping, MappingView, Origin};
 pub use range_map::Finger;
 use range_map::RangeMap;
 
-use crate::sync::Annotated;
+use crate::sync::Deferring;
 
 pub const POINTER_LEN: usize = size_of::<HostAddr>();
 
@@ -26,7 +26,7 @@ pub struct MappingId(u32);
 
 /// Counts that a construct has on a mapping.
 #[derive(Clone, Copy)]
-pub struct Hold {
+pub struct Claim {
     pub id: MappingId,
     pub counts: Counts,
 }
@@ -68,12 +68,12 @@ pub struct Table {
     highest_version: u64,
 }
 
-/// Only a writer can end a mapping, so a reader may leave its counts as a note, and take the note back later.
-impl Annotated for Table {
-    type Note = Hold;
+/// Only a writer can end a mapping, so counts that a reader will take back need not be applied until a writer comes.
+impl Deferring for Table {
+    type Change = Claim;
 
-    fn absorb(&mut self, hold: Hold) {
-        self[hold.id].raise(hold.counts);
+    fn apply(&mut self, claim: Claim) {
+        self[claim.id].raise(claim.counts);
     }
 }
 
@@ -156,7 +156,7 @@ impl Table {
         });
         let mapping = &mut self[id];
         (mapping.host, mapping.base, mapping.device, mapping.block) = (new.host, new.base, new.device, new.block);
-        (mapping.lifetime, mapping.motion) = (new.lifetime, new.flags.bits() as u8);
+        (mapping.lifetime, mapping.map_type) = (new.lifetime, new.flags.bits() as u8);
         mapping.set_counts(Counts::ZERO);
         self.extended += usize::from(mapping.is_extended());
         self.origins[id.0 as usize] = new.origin;
@@ -222,7 +222,7 @@ impl Table {
             device: mapping.device,
             counts: mapping.counts(),
             lifetime: mapping.lifetime,
-            motion: MapType::from_bits_retain(mapping.motion.into()) & (MapType::TO | MapType::FROM),
+            motion: MapType::from_bits_retain(mapping.map_type.into()) & (MapType::TO | MapType::FROM),
             name,
             location,
         }

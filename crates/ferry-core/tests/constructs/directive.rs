@@ -69,7 +69,7 @@ impl Worker {
         let Self { environment, lane, items, .. } = self;
         let (location, geometry) = (Location::default(), Geometry::default());
         let kernel = KernelEntry { handle: self.kernel, ..KernelEntry::default() };
-        let region = Region { kernel, geometry, convention: Convention::Plain };
+        let region = Region { kernel, geometry, convention: Convention::NoEnvironment };
         let directive = ferry_core::Directive { clauses, location, nowait };
         // SAFETY: the caller's promise.
         unsafe {

@@ -1,4 +1,7 @@
 //! `target`, as clang 15 and newer launch it.
+//!
+//! The calling thread's [`Worker`] has a [`Route`] to each device that it has used. A route is the device's data
+//! environment, and the thread's own lane to it: a queue and scratch space. The core's `target` does the rest.
 
 use std::ffi::{c_int, c_void};
 
@@ -28,8 +31,8 @@ pub unsafe extern "C" fn __tgt_target_kernel(
         let location = Location::new(ident);
         let decode = |convention| Call::decode(arguments, convention, teams, threads);
         match convention_of(arguments, location) {
-            Convention::First => launch(location, device, id, || decode(Convention::First)),
-            other => launch_rare(location, device, id, &decode(other)),
+            Convention::EnvironmentFirst => launch(location, device, id, || decode(Convention::EnvironmentFirst)),
+            other => launch_decoded(location, device, id, &decode(other)),
         }
     }
 }
@@ -49,7 +52,7 @@ unsafe fn launch(location: Location, device: i64, id: HostAddr, call: impl Fn() 
                 runtime.kernel(environment, lane, id).unwrap_or_else(|error| policy::fatal(error.at(location)));
             // SAFETY: the compiler made these clauses for this kernel.
             let result = unsafe {
-                if call().clauses.count == 0 && environment.try_bare_target(kernel) {
+                if call().clauses.count == 0 && environment.run_if_bare(kernel) {
                     return RAN;
                 }
                 let Call { clauses, geometry, convention, nowait } = call();
@@ -63,7 +66,7 @@ unsafe fn launch(location: Location, device: i64, id: HostAddr, call: impl Fn() 
 
 /// One copy of the launch path for all entry points but the current one.
 #[inline(never)]
-pub(super) unsafe fn launch_rare(location: Location, device: i64, id: HostAddr, call: &Call) -> c_int {
+pub(super) unsafe fn launch_decoded(location: Location, device: i64, id: HostAddr, call: &Call) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { launch(location, device, id, || *call) }
 }
@@ -87,7 +90,7 @@ pub unsafe extern "C" fn __tgt_target_kernel_nowait(
     unsafe {
         let location = Location::new(ident);
         let call = Call::decode(arguments, convention_of(arguments, location), teams, threads);
-        launch_rare(location, device, id, &Call { nowait: true, ..call })
+        launch_decoded(location, device, id, &Call { nowait: true, ..call })
     }
 }
 

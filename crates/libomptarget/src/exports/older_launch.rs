@@ -7,7 +7,7 @@ use std::ptr::null;
 use ferry_abi::layout::{Ident, MapArrays, Mapper};
 use ferry_abi::{Call, Clauses, Convention, Geometry, HostAddr, Location, MapType};
 
-use super::launch::launch_rare;
+use super::launch::launch_decoded;
 
 /// The number of teams of a region that has no `teams` construct.
 pub(super) const NO_TEAMS: c_int = -1;
@@ -44,9 +44,9 @@ macro_rules! launch_calls {
         ) -> c_int {
             let arrays = MapArrays { bases, begins, sizes, types, names, mappers };
             let (clauses, geometry) = (Clauses::new(count, arrays), Geometry::new(teams, threads, TRIP_COUNT.take()));
-            let call = Call { clauses, geometry, convention: Convention::Plain, nowait: $nowait };
+            let call = Call { clauses, geometry, convention: Convention::NoEnvironment, nowait: $nowait };
             // SAFETY: the compiler's own arguments.
-            unsafe { launch_rare(Location::new(ident), device, id, &call) }
+            unsafe { launch_decoded(Location::new(ident), device, id, &call) }
         }
 
         pub unsafe extern "C" fn $mapper(
