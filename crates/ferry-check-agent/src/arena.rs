@@ -36,7 +36,7 @@ pub mod mark {
     /// It belongs to an attached pointer, whose two values are meant to differ.
     pub const POINTER: u8 = 8;
     /// It lies outside its section, and a write to it has been reported.
-    pub const TRAMPLED: u8 = 16;
+    pub const OVERRUN: u8 = 16;
 }
 
 /// A summary is the union of its page's marks. Without this bit they are all alike, and are not stored.
@@ -88,7 +88,7 @@ impl Arena {
     ///
     /// # Safety
     /// With `MAP_FIXED`, what is there now must be the caller's to replace.
-    pub unsafe fn project(&self, pages: Span, offset: usize, placing: c_int) -> bool {
+    pub unsafe fn map_at(&self, pages: Span, offset: usize, placing: c_int) -> bool {
         // SAFETY: the caller's promise.
         unsafe {
             memory::map(pages, libc::MAP_SHARED | placing, self.file.as_raw_fd(), DATA + offset) == Some(pages.begin)
@@ -114,7 +114,7 @@ impl Arena {
     }
 
     /// Makes pages as good as new: poisoned, and without marks.
-    pub fn renew(&self, pages: Span) {
+    pub fn reset(&self, pages: Span) {
         let start = self.base + DATA + pages.begin;
         // SAFETY: this only takes the page faults in one go.
         unsafe { gate::call(libc::SYS_madvise, &[start, pages.len(), libc::MADV_POPULATE_WRITE as usize]) };
@@ -133,7 +133,7 @@ impl Arena {
     }
 
     pub fn is_poison(&self, piece: Span) -> bool {
-        self.data(piece) == &POISON_PAGE.as_flattened()[piece.from(piece.begin / PAGE * PAGE)]
+        self.data(piece) == &POISON_PAGE.as_flattened()[piece.offsets_from(piece.begin / PAGE * PAGE)]
     }
 
     /// The union of the marks on the page that holds `offset`.
@@ -156,7 +156,7 @@ impl Arena {
     }
 
     /// Replaces each mark in `span`. Says whether any may have changed.
-    pub fn remark(&self, span: Span, new: impl Fn(u8) -> u8) -> bool {
+    pub fn update_marks(&self, span: Span, new: impl Fn(u8) -> u8) -> bool {
         let mut changed = false;
         for piece in span.pieces() {
             self.lock().hold(|| match self.uniform_mark(piece.begin) {
@@ -168,8 +168,8 @@ impl Arena {
         changed
     }
 
-    /// As [`remark`](Self::remark), for marks that depend on their offset.
-    pub fn remark_each(&self, span: Span, new: impl Fn(usize, u8) -> u8) -> bool {
+    /// As [`update_marks`](Self::update_marks), for marks that depend on their offset.
+    pub fn update_each_mark(&self, span: Span, new: impl Fn(usize, u8) -> u8) -> bool {
         span.pieces().fold(false, |changed, piece| changed | self.lock().hold(|| self.edit_piece(piece, &new)))
     }
 
@@ -179,7 +179,7 @@ impl Arena {
         if let Some(old) = self.uniform_mark(page.begin) {
             marks.fill(old);
         }
-        for (offset, mark) in piece.range().zip(&mut marks[piece.from(page.begin)]) {
+        for (offset, mark) in piece.range().zip(&mut marks[piece.offsets_from(page.begin)]) {
             let old = std::mem::replace(mark, new(offset, *mark));
             changes |= old ^ *mark;
         }
@@ -197,10 +197,10 @@ impl Arena {
 fn marks_are_summarised_by_page_and_seen_by_all() {
     let arena = Arena::create().unwrap();
     let other = Arena::open(&arena.path()).unwrap();
-    arena.renew(Span::new(0, 2 * PAGE));
-    assert!(arena.remark(Span::new(8, 2 * PAGE - 8), |_| mark::UNDEFINED));
+    arena.reset(Span::new(0, 2 * PAGE));
+    assert!(arena.update_marks(Span::new(8, 2 * PAGE - 8), |_| mark::UNDEFINED));
     assert_eq!((other.uniform_mark(0), other.uniform_mark(PAGE)), (None, Some(mark::UNDEFINED)));
     assert_eq!([7, 8].map(|offset| other.mark(offset)), [0, mark::UNDEFINED]);
-    assert!(other.remark_each(Span::new(0, PAGE), |_, _| 0) && !other.remark(Span::new(0, 9), |_| 0));
+    assert!(other.update_each_mark(Span::new(0, PAGE), |_, _| 0) && !other.update_marks(Span::new(0, 9), |_| 0));
     assert_eq!((arena.uniform_mark(0), arena.is_poison(Span::new(3, 70))), (Some(0), true));
 }

@@ -7,6 +7,8 @@
 //! ... nothing | slack  object ......... | ................ object  slack | nothing ...
 //! ```
 
+#![forbid(unsafe_code)]
+
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -15,16 +17,16 @@ use serde::{Deserialize, Serialize};
 
 /// Above the mappings of a device's process and of a program with an unlimited stack, and below any executable.
 const DEVICE_SPACE: Span = Span { begin: 0x4100_0000_0000, end: 0x5100_0000_0000 };
-const REMEMBERED_TOMBS: usize = 1024;
+const REMEMBERED_FREES: usize = 1024;
 
 /// The addresses that one of so many devices hands out.
-pub fn territory(device: usize, devices: usize) -> Span {
+pub fn address_range(device: usize, devices: usize) -> Span {
     let len = DEVICE_SPACE.len() / devices.next_power_of_two();
     Span::new(DEVICE_SPACE.begin + device * len, len)
 }
 
 pub fn device_of(address: usize, devices: usize) -> Option<usize> {
-    (0..devices).find(|&device| territory(device, devices).holds(address))
+    (0..devices).find(|&device| address_range(device, devices).holds(address))
 }
 
 pub fn fingerprint(value: &impl Hash) -> u64 {
@@ -100,7 +102,7 @@ impl Block {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Tomb {
+pub struct FreedObject {
     pub object: Object,
     pub ended: Place,
 }
@@ -108,13 +110,13 @@ pub struct Tomb {
 /// What a stray address was most likely meant for.
 pub enum Stray<'a> {
     Beside(&'a Object),
-    Ended(&'a Tomb),
+    Ended(&'a FreedObject),
 }
 
 #[derive(Default)]
 pub struct Blocks {
     pub live: BTreeMap<usize, Block>,
-    pub tombs: VecDeque<Tomb>,
+    pub freed_objects: VecDeque<FreedObject>,
 }
 
 impl Blocks {
@@ -122,18 +124,18 @@ impl Blocks {
         self.live.range(..=address).next_back().map(|(_, block)| block).filter(|block| block.pages.holds(address))
     }
 
-    pub fn bury(&mut self, tomb: Tomb) {
-        if self.tombs.len() == REMEMBERED_TOMBS {
-            self.tombs.pop_front();
+    pub fn remember_freed(&mut self, freed: FreedObject) {
+        if self.freed_objects.len() == REMEMBERED_FREES {
+            self.freed_objects.pop_front();
         }
-        self.tombs.push_back(tomb);
+        self.freed_objects.push_back(freed);
     }
 
     /// `None` if nothing is near: an object has at least its own length, and [`GAP`], to itself on either side.
     pub fn explain(&self, address: usize) -> Option<Stray<'_>> {
         let neighbours = [self.live.range(..=address).next_back(), self.live.range(address..).next()];
         let live = neighbours.into_iter().filter_map(|it| it?.1.fenced()).map(|it| (it.span, Stray::Beside(it)));
-        let ended = self.tombs.iter().rev().map(|tomb| (tomb.object.span, Stray::Ended(tomb)));
+        let ended = self.freed_objects.iter().rev().map(|freed| (freed.object.span, Stray::Ended(freed)));
         let near = live.chain(ended).filter(|(span, _)| span.distance(address) < span.len() + GAP);
         near.min_by_key(|(span, _)| span.distance(address)).map(|(_, stray)| stray)
     }
@@ -153,7 +155,7 @@ pub enum Order {
     /// The block is new, or has a new object.
     Map(Block),
     Unmap(usize),
-    Bury(Tomb),
+    Freed(FreedObject),
     /// The marks of these addresses, all in one block, have changed.
     Review(Span),
     /// This is where the host has first written to one of the pages that it has changed.

@@ -4,6 +4,8 @@
 //! light use is followed for thousands of rounds, heavy use is given up soon, and the total is bounded. Nothing here
 //! depends on time.
 
+#![forbid(unsafe_code)]
+
 use std::collections::BTreeMap;
 
 /// Allowances halve each time that all accounts together have spent this much.

@@ -177,7 +177,7 @@ fn access(instruction: &Instruction, operand: &UsedMemory, count: usize, context
 }
 
 impl Access {
-    /// Narrows a masked access to the hull of its lanes. A read with holes is not held against the program.
+    /// Narrows a masked access to the hull of its lanes. A read with holes is not reported.
     fn keep_lanes(&mut self, lanes: u64, width: usize) {
         let first = lanes.trailing_zeros() as usize % 64;
         let count = (u64::BITS - lanes.leading_zeros()) as usize - first;

@@ -3,6 +3,8 @@
 //! The lock is only ever taken inside a signal handler: on a stack that is never guarded, with the key open and other
 //! signals blocked. So its holder cannot be interrupted by anything that would want the lock again.
 
+#![forbid(unsafe_code)]
+
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
@@ -11,24 +13,24 @@ use ferry_check_wire::{Call, Reply, Span, decode};
 use crate::blocks::Order;
 use crate::decode::{Base, Disassembler, Fault};
 use crate::device::Device;
+use crate::guards::Guards;
 use crate::heap::Storage;
 use crate::host::Host;
 use crate::platform::context::Context;
 use crate::platform::keys;
-use crate::platform::memory::Survey;
+use crate::platform::memory::MemoryMap;
 use crate::platform::thread::Thread;
 use crate::reporter::Reporter;
-use crate::shield::Shield;
 
 const NO_DIVERSION: &str = "this kernel cannot divert system calls (Linux 5.11 can), so stale on host was not checked";
-const OVERWHELMED: &str = "a process has run out of memory areas, and was no longer checked; raise vm.max_map_count";
+const OUT_OF_AREAS: &str = "a process has run out of memory areas, and was no longer checked; raise vm.max_map_count";
 
 static ENGINE: Mutex<Option<Engine>> = Mutex::new(None);
 /// Whether the process has device memory. Until then nothing is guarded.
 static IN_USE: AtomicBool = AtomicBool::new(false);
 
 pub struct Tools {
-    pub shield: Shield,
+    pub guards: Guards,
     pub reporter: Reporter,
     pub disassembler: Disassembler,
     pub runtime_code: Vec<Span>,
@@ -48,7 +50,7 @@ pub enum Verdict {
 
 /// Each side is made on first use, so that a process which forks before it offloads is checked in both halves.
 pub enum Side {
-    Host { devices: usize, vital: Vec<Span>, diverts: bool, host: Option<Box<Host>> },
+    Host { devices: usize, exempt: Vec<Span>, diverts: bool, host: Option<Box<Host>> },
     Device { stop: extern "C" fn(), device: Option<Box<Device>> },
 }
 
@@ -63,9 +65,9 @@ pub fn is_in_use() -> bool {
 
 /// Must come before any handler is installed.
 pub fn create(side: Side) {
-    let survey = Survey::take();
-    let (shield, disassembler) = (Shield::new(survey.executable_stack), Disassembler::new(survey.system_code));
-    let tools = Tools { shield, reporter: Reporter::new(), disassembler, runtime_code: survey.runtime_code };
+    let map = MemoryMap::read();
+    let (guards, disassembler) = (Guards::new(map.executable_stack), Disassembler::new(map.system_code));
+    let tools = Tools { guards, reporter: Reporter::new(), disassembler, runtime_code: map.runtime_code };
     *ENGINE.lock().unwrap_or_else(PoisonError::into_inner) = Some(Engine { tools, side });
 }
 
@@ -81,10 +83,10 @@ pub fn with<T>(body: impl FnOnce(&mut Engine) -> T) -> T {
     let mut guard = ENGINE.lock().unwrap_or_else(PoisonError::into_inner);
     let engine = guard.as_mut().expect("handlers are installed after the engine is made");
     let result = body(engine);
-    if engine.tools.shield.is_overwhelmed() {
-        engine.tools.reporter.limit(OVERWHELMED);
+    if engine.tools.guards.is_out_of_areas() {
+        engine.tools.reporter.limit(OUT_OF_AREAS);
     }
-    engine.tools.shield.restore(thread.stumbled.take());
+    engine.tools.guards.restore(thread.opened_by_engine.take());
     drop(guard);
     thread.in_engine.set(false);
     result
@@ -102,8 +104,8 @@ impl Engine {
         let tools = &mut self.tools;
         match (&mut self.side, call) {
             (Side::Host { host: Some(host), .. }, call) => return host.answer(tools, call, storage),
-            (Side::Host { devices, vital, diverts, host }, call) => {
-                let host = match Host::new(*devices, vital, *diverts) {
+            (Side::Host { devices, exempt, diverts, host }, call) => {
+                let host = match Host::new(*devices, exempt, *diverts) {
                     Ok(new) => host.insert(Box::new(new)),
                     Err(error) => return Reply::Refused(format!("the checker cannot make device memory: {error}")),
                 };
@@ -114,13 +116,13 @@ impl Engine {
                 }
                 return host.answer(tools, call, storage);
             }
-            (Side::Device { device, .. }, Call::Obey(orders)) => {
+            (Side::Device { device, .. }, Call::Apply(orders)) => {
                 for order in decode::<Vec<Order>>(&orders).expect("orders come from the same build") {
                     if let Order::Attach { arena, device: number, devices } = &order {
                         *device = Some(Box::new(Device::attach(arena, *number, *devices)));
                         IN_USE.store(true, Relaxed);
                     }
-                    device.as_mut().expect("the first order attaches").obey(tools, order);
+                    device.as_mut().expect("the first order attaches").apply(tools, order);
                 }
             }
             (Side::Device { .. }, _) => {}
@@ -130,13 +132,13 @@ impl Engine {
 
     /// Takes note of the calling thread. `is_diverted` says whether its system calls raise `SIGSYS`.
     pub fn adopt(&mut self, is_diverted: bool) {
-        let Side::Host { vital, diverts, host, .. } = &mut self.side else { return };
+        let Side::Host { exempt, diverts, host, .. } = &mut self.side else { return };
         *diverts = is_diverted;
-        for span in Thread::current().vital_memory() {
+        for span in Thread::current().exempt_memory() {
             match host {
-                Some(host) => host.spare(&mut self.tools, span),
-                None if vital.contains(&span) => {}
-                None => vital.push(span),
+                Some(host) => host.exempt_from_guards(&mut self.tools, span),
+                None if exempt.contains(&span) => {}
+                None => exempt.push(span),
             }
         }
     }
@@ -159,12 +161,12 @@ impl Engine {
     }
 
     fn step(&mut self, context: &mut Context, fault: &Fault) {
-        let shield = &mut self.tools.shield;
+        let guards = &mut self.tools.guards;
         for (page, writes) in fault.pages().into_iter().filter(|_| keys::key().is_none()) {
-            if writes { shield.open_window(page) } else { shield.open_window_to_read(page) }
+            if writes { guards.open_window(page) } else { guards.open_window_to_read(page) }
         }
         if fault.repeat(context) {
-            return shield.close_windows();
+            return guards.close_windows();
         }
         context.set_key_open(true);
         context.set_stepping(true);

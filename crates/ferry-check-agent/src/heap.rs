@@ -80,7 +80,7 @@ pub fn note_mapped(section: Span) -> Storage {
     }
 }
 
-fn born(block: *mut c_void, len: usize) -> *mut c_void {
+fn record_allocation(block: *mut c_void, len: usize) -> *mut c_void {
     if !block.is_null() {
         Shard::of(address_of(block))
             .with(|table| table.insert(address_of(block), Allocation { len, was_mapped: false }));
@@ -88,7 +88,7 @@ fn born(block: *mut c_void, len: usize) -> *mut c_void {
     block
 }
 
-fn dying(block: *mut c_void) -> Option<usize> {
+fn record_free(block: *mut c_void) -> Option<usize> {
     let allocation = Shard::of(address_of(block)).with(|table| table.remove(&address_of(block)))?;
     if allocation.was_mapped {
         crate::freeing(Span::new(address_of(block), allocation.len));
@@ -125,7 +125,7 @@ macro_rules! allocators {
             let block = unsafe {
                 hidden!($symbol: fn($(allocators!(@word $parameter)),*) -> *mut c_void).map(|it| it($($parameter),*))
             };
-            born(block.unwrap_or_default(), $len)
+            record_allocation(block.unwrap_or_default(), $len)
         }
     )*};
     (@word $parameter:ident) => { usize };
@@ -146,7 +146,7 @@ unsafe extern "C" fn posix_memalign(block: *mut *mut c_void, align: usize, len: 
         let function = hidden!(c"posix_memalign": fn(*mut *mut c_void, usize, usize) -> c_int);
         let status = function.map_or(libc::ENOMEM, |function| function(block, align, len));
         if status == 0 {
-            born(*block, len);
+            record_allocation(*block, len);
         }
         status
     }
@@ -154,20 +154,20 @@ unsafe extern "C" fn posix_memalign(block: *mut *mut c_void, align: usize, len: 
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(block: *mut c_void, len: usize) -> *mut c_void {
-    let old_len = dying(block);
+    let old_len = record_free(block);
     // SAFETY: the program's own call.
     let new = unsafe { hidden!(c"realloc": fn(*mut c_void, usize) -> *mut c_void).map(|it| it(block, len)) }
         .unwrap_or_default();
     if let Some(old_len) = old_len.filter(|_| new.is_null() && len != 0) {
-        born(block, old_len);
+        record_allocation(block, old_len);
     }
-    born(new, len)
+    record_allocation(new, len)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(block: *mut c_void) {
     if !block.is_null() {
-        dying(block);
+        record_free(block);
         // SAFETY: the program's own call.
         unsafe { hidden!(c"free": fn(*mut c_void)).map(|it| it(block)) };
     }

@@ -10,12 +10,13 @@ mod budget;
 mod decode;
 mod device;
 mod engine;
+mod guards;
 mod heap;
 mod host;
 mod platform;
 mod reporter;
-mod shield;
 mod signals;
+mod spawn;
 mod system_calls;
 mod usage;
 mod wording;
@@ -29,7 +30,7 @@ use heap::Storage;
 use platform::allocator::Allocator;
 use platform::thread::{self, Thread};
 use platform::{context, keys, memory, unwind};
-use signals::ABANDONED;
+use signals::IS_UNCHECKED;
 
 const FORKED: &str = "the checker cannot follow a process that was forked after its parent had used a device";
 
@@ -56,7 +57,7 @@ extern "C" fn load() {
 }
 
 fn is_active() -> bool {
-    STARTED.load(Relaxed) && !ABANDONED.load(Relaxed)
+    STARTED.load(Relaxed) && !IS_UNCHECKED.load(Relaxed)
 }
 
 extern "C" fn after_fork_in_child() {
@@ -64,9 +65,9 @@ extern "C" fn after_fork_in_child() {
     if is_active() && engine::can_start_afresh() {
         Thread::current().adopted.set(false);
         adopt();
-        signals::in_engine(|engine| engine.tools.shield.close_windows());
+        signals::in_engine(|engine| engine.tools.guards.close_windows());
     } else if is_active() {
-        ABANDONED.store(true, Relaxed);
+        IS_UNCHECKED.store(true, Relaxed);
     }
 }
 
@@ -101,7 +102,7 @@ fn start(side: Side) {
     if IS_PROGRAM.load(Relaxed) { adopt() } else { keys::set_open(false) }
 }
 
-/// Brings the calling thread under the checker's eye.
+/// From now on the calling thread faults on guarded pages, and its system calls are diverted.
 fn adopt() {
     if !Thread::current().adopted.replace(true) {
         thread::install_handler_stack();
@@ -114,7 +115,7 @@ fn adopt() {
 
 fn answer(call: Call) -> Reply {
     match call {
-        Call::Start { devices } => start(Side::Host { devices, vital: Vec::new(), diverts: false, host: None }),
+        Call::Start { devices } => start(Side::Host { devices, exempt: Vec::new(), diverts: false, host: None }),
         Call::Serve { stop } => {
             // SAFETY: the probe has passed such a function.
             let stop = unsafe { std::mem::transmute::<*const (), extern "C" fn()>(memory::pointer(stop)) };
@@ -150,62 +151,4 @@ unsafe extern "C" fn ferry_check_call(call: *const u8, len: usize, sink: Sink, c
         encode(&call.map_or_else(|| Reply::Refused("the checker is from another build of ferry".into()), answer));
     // SAFETY: the sink is called as the probe expects.
     unsafe { sink(context, reply.as_ptr(), reply.len()) };
-}
-
-type Routine = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
-
-#[repr(C)]
-struct Start(Routine, *mut c_void);
-
-extern "C" fn begin_thread(start: Box<Start>) -> Start {
-    if is_active() {
-        adopt();
-    }
-    *start
-}
-
-/// Runs the routine two pages down the stack, away from the thread's control block, which is never guarded. It is
-/// written out so that an unwinding thread meets no Rust frame.
-#[unsafe(naked)]
-unsafe extern "C" fn run_thread(request: *mut c_void) -> *mut c_void {
-    std::arch::naked_asm!(
-        ".cfi_startproc",
-        "sub rsp, 8200",
-        ".cfi_adjust_cfa_offset 8200",
-        "call {}",
-        "mov rdi, rdx",
-        "call rax",
-        "add rsp, 8200",
-        ".cfi_adjust_cfa_offset -8200",
-        "ret",
-        ".cfi_endproc",
-        sym begin_thread,
-    )
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn pthread_create(
-    id: *mut c_void,
-    settings: *const c_void,
-    routine: Routine,
-    argument: *mut c_void,
-) -> c_int {
-    shield::HAS_THREADS.fetch_or(!memory::is_in_file(routine as usize, "libomptarget"), Relaxed);
-    // SAFETY: the program's own call, with a routine in front of its own.
-    unsafe {
-        let Some(create) =
-            heap::hidden!(c"pthread_create": fn(*mut c_void, *const c_void, Routine, *mut c_void) -> c_int)
-        else {
-            return libc::EAGAIN;
-        };
-        if !is_active() {
-            return create(id, settings, routine, argument);
-        }
-        let request = Box::into_raw(Box::new(Start(routine, argument)));
-        let status = create(id, settings, run_thread, request.cast());
-        if status != 0 {
-            drop(Box::from_raw(request));
-        }
-        status
-    }
 }

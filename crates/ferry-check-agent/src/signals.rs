@@ -12,11 +12,11 @@ use ferry_check_wire::Span;
 use libc::{SIGSEGV, SIGSYS, SIGTRAP, siginfo_t};
 
 use crate::engine::{self, Engine};
+use crate::guards::{self, Guard};
 use crate::platform::context::Context;
 use crate::platform::memory::{self, address_of, pointer};
 use crate::platform::thread::Thread;
 use crate::platform::{gate, keys};
-use crate::shield::{self, Guard};
 use crate::system_calls;
 
 const OURS: [c_int; 3] = [SIGSEGV, SIGTRAP, SIGSYS];
@@ -27,7 +27,7 @@ const SEGV_PKUERR: c_int = 4;
 const SYS_USER_DISPATCH: c_int = 2;
 
 /// This is the child of a process that has device memory, and nothing is checked here.
-pub static ABANDONED: AtomicBool = AtomicBool::new(false);
+pub static IS_UNCHECKED: AtomicBool = AtomicBool::new(false);
 /// What the program believes to be installed for [`OURS`].
 static PROGRAMS: [[AtomicUsize; 4]; 3] = [const { [const { AtomicUsize::new(0) }; 4] }; 3];
 
@@ -131,7 +131,7 @@ fn fault(info: &siginfo_t, context: &mut Context) -> bool {
     // SAFETY: the kernel has sent the signal.
     let address = (info.si_code != libc::SI_KERNEL).then(|| unsafe { info.si_addr() }.addr());
     let thread = Thread::current();
-    if ABANDONED.load(Relaxed) {
+    if IS_UNCHECKED.load(Relaxed) {
         context.set_key_open(true);
         return info.si_code == SEGV_PKUERR;
     }
@@ -140,8 +140,8 @@ fn fault(info: &siginfo_t, context: &mut Context) -> bool {
     }
     // Without a key the engine faults on guarded pages like anyone else, such as on the stack that it unwinds.
     let Some(page) = address.filter(|_| keys::key().is_none()).map(Span::page_of) else { return false };
-    thread.stumbled.update(|hull| if hull.is_empty() { page } else { hull.hull(page) });
-    shield::protect(page, Guard::Open, memory::READ_WRITE)
+    thread.opened_by_engine.update(|hull| if hull.is_empty() { page } else { hull.hull(page) });
+    guards::protect(page, Guard::Open, memory::READ_WRITE)
 }
 
 fn trap(info: &siginfo_t, context: &mut Context) -> bool {
@@ -152,7 +152,7 @@ fn trap(info: &siginfo_t, context: &mut Context) -> bool {
             let (number, value) = Thread::current().saved_register.get();
             context.set_general(number, value);
         } else if keys::key().is_none() {
-            engine::with(|engine| engine.tools.shield.close_windows());
+            engine::with(|engine| engine.tools.guards.close_windows());
         }
         return true;
     }
@@ -183,7 +183,7 @@ fn pass_on(signal: c_int, info: &mut siginfo_t, context: &mut Context) {
         _ = program_action(signal, Some(Action::default()));
     }
     block(libc::SIG_SETMASK, (*context.blocked() | action.blocked) & !NEVER_BLOCKED);
-    keys::set_open(ABANDONED.load(Relaxed));
+    keys::set_open(IS_UNCHECKED.load(Relaxed));
     type Handler = extern "C" fn(c_int, &mut siginfo_t, &mut Context);
     // SAFETY: the program has installed this handler. One that takes a single argument ignores the others.
     unsafe { std::mem::transmute::<*const (), Handler>(pointer(action.handler))(signal, info, context) };

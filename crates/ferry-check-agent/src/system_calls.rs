@@ -7,11 +7,11 @@ use libc::{REG_RAX, REG_RIP};
 
 use crate::decode::Access;
 use crate::engine::{self, Side};
+use crate::guards;
 use crate::platform::context::Context;
 use crate::platform::memory::{self, address_of, pointer};
 use crate::platform::thread::Thread;
 use crate::platform::{gate, keys};
-use crate::shield;
 use crate::signals::{self, Action, NEVER_BLOCKED};
 
 /// What is assumed of an argument that may point to a structure or a path.
@@ -49,7 +49,7 @@ unsafe fn clone(context: &mut Context, number: c_long, first: usize) {
     };
     let needed = if flags as c_int & libc::CLONE_THREAD == 0 { Span::EVERYTHING } else { Span::new(first, STRUCTURE) };
     let is_host = engine::with(|engine| {
-        engine.tools.shield.open_window(needed);
+        engine.tools.guards.open_window(needed);
         matches!(engine.side, Side::Host { .. })
     });
     context.set_key_open(is_host);
@@ -177,7 +177,7 @@ fn announce_remapping(number: c_long, [address, len, advice, flags, ..]: [usize;
     });
 }
 
-/// Wakes the pages that the arguments may point to, so that changes to them are noticed, and opens windows.
+/// Touches the pages that the arguments may point to, so that changes to them are noticed, and opens windows.
 fn prepare(number: c_long, arguments: [usize; 6], context: &Context) {
     let has_key = keys::key().is_some();
     if number == libc::SYS_sched_yield || has_key && number == libc::SYS_futex {
@@ -189,12 +189,12 @@ fn prepare(number: c_long, arguments: [usize; 6], context: &Context) {
         if let Some((host, tools)) = engine.host() {
             let exposed = if number == libc::SYS_futex {
                 1
-            } else if shield::windows_leak() {
+            } else if guards::windows_leak() {
                 arguments.len()
             } else {
                 0
             };
-            arguments[..exposed].iter().for_each(|&address| host.abandon_page(tools, address));
+            arguments[..exposed].iter().for_each(|&address| host.stop_stepping_at(tools, address));
             structures
                 .iter()
                 .for_each(|&span| host.system_call(tools, Access { span, reads: false, writes: false }, context));
@@ -202,7 +202,7 @@ fn prepare(number: c_long, arguments: [usize; 6], context: &Context) {
         // A wait reads its word only at the start, and a window would blind the checker for all its length.
         if !has_key && number != libc::SYS_futex {
             let buffers = buffers(number, arguments, usize::MAX).into_iter().map(|buffer| buffer.span);
-            structures.into_iter().chain(buffers).for_each(|span| engine.tools.shield.open_window(span));
+            structures.into_iter().chain(buffers).for_each(|span| engine.tools.guards.open_window(span));
         }
     });
 }
@@ -245,10 +245,10 @@ unsafe fn ordinary(context: &mut Context, number: c_long, mut arguments: [usize;
     let mut result = call();
     let has_windows = engine::is_in_use() && keys::key().is_none();
     if has_windows && result == EFAULT && number == libc::SYS_futex && is_wait(arguments[1]) {
-        // The page was closed after it had been prepared. Every waiter is ready to be woken for nothing.
+        // The page was closed after it had been prepared. Every waiter copes with a spurious wake-up.
         result = 0;
     } else if has_windows && result == EFAULT {
-        engine::with(|engine| engine.tools.shield.open_window(Span::EVERYTHING));
+        engine::with(|engine| engine.tools.guards.open_window(Span::EVERYTHING));
         result = call();
     }
     let mut accesses = Vec::new();
@@ -258,7 +258,7 @@ unsafe fn ordinary(context: &mut Context, number: c_long, mut arguments: [usize;
     }
     if has_windows || !accesses.is_empty() {
         engine::with(|engine| {
-            engine.tools.shield.close_windows();
+            engine.tools.guards.close_windows();
             let Some((host, tools)) = engine.host() else { return };
             accesses.into_iter().for_each(|access| host.system_call(tools, access, context));
         });

@@ -4,6 +4,8 @@
 //! loop, both arms of a `?:`. So a load of stale or undefined bytes is a defect only if they are used, and the
 //! instructions behind the load are searched for that use. Where the search loses the value, it counts as used.
 
+#![forbid(unsafe_code)]
+
 use ferry_check_wire::Span;
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 

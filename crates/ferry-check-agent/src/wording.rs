@@ -1,8 +1,10 @@
 //! The text of every finding.
 
+#![forbid(unsafe_code)]
+
 use ferry_check_wire::{Kind, Note, Place, Pointer, Position, Report, Site, Span};
 
-use crate::blocks::{Object, Owner, Stray, Tomb};
+use crate::blocks::{FreedObject, Object, Owner, Stray};
 
 /// Who touches memory, and how.
 pub struct Touch {
@@ -104,7 +106,7 @@ pub fn outside_host_block(touch: Touch, block: Span) -> Report {
 }
 
 /// For a write that was found by what it left behind.
-pub fn trampled(address: usize, object: &Object, kernel: &Option<Position>) -> Report {
+pub fn found_overrun(address: usize, object: &Object, kernel: &Option<Position>) -> Report {
     let place = Place::Directive(kernel.clone());
     let mut report =
         out_of_bounds(Touch { actor: "a kernel", writes: true, span: Span::new(address, 1), place }, object);
@@ -112,8 +114,8 @@ pub fn trampled(address: usize, object: &Object, kernel: &Option<Position>) -> R
     report
 }
 
-fn use_after_free(touch: Touch, tomb: &Tomb) -> Report {
-    let (object, ended) = (&tomb.object, tomb.ended.clone());
+fn use_after_free(touch: Touch, freed: &FreedObject) -> Report {
+    let (object, ended) = (&freed.object, freed.ended.clone());
     let (event, ended, help) = match object.owner {
         Owner::Routine(_) => ("it was freed", note(ended, "freed here"), "free the block after its last use"),
         _ => (
@@ -129,23 +131,23 @@ fn use_after_free(touch: Touch, tomb: &Tomb) -> Report {
 pub fn stray(touch: Touch, stray: &Stray<'_>) -> Report {
     match stray {
         Stray::Beside(object) => out_of_bounds(touch, object),
-        Stray::Ended(tomb) => use_after_free(touch, tomb),
+        Stray::Ended(freed) => use_after_free(touch, freed),
     }
 }
 
 /// For device memory that is in no block that the checker still remembers.
-pub fn long_gone(touch: Touch) -> Report {
+pub fn not_allocated(touch: Touch) -> Report {
     let summary = format!("{} device memory that is not allocated", touch.verb());
     let notes = vec![touch.note(&format!("at {:#x}", touch.span.begin))];
     let help = "it was freed long ago, or the index is far out of range".into();
     Report { kind: Kind::UseAfterFree, variable: None, summary, notes, help }
 }
 
-pub fn double_free(place: Place, tomb: &Tomb) -> Report {
-    let notes = vec![note(place, "freed again here"), note(tomb.ended.clone(), "first freed here")];
-    tomb.object.report(
+pub fn double_free(place: Place, freed: &FreedObject) -> Report {
+    let notes = vec![note(place, "freed again here"), note(freed.ended.clone(), "first freed here")];
+    freed.object.report(
         Kind::UseAfterFree,
-        format!("{} is freed twice", tomb.object.title()),
+        format!("{} is freed twice", freed.object.title()),
         notes,
         "free each block once",
     )

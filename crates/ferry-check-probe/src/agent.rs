@@ -1,3 +1,5 @@
+//! Finds the agent in this process, and calls it.
+
 use std::ffi::{CStr, CString, c_void};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;

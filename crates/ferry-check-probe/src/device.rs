@@ -1,3 +1,5 @@
+//! The back end of checked devices: isolated ones, whose memory the agent hands out.
+
 use std::any::Any;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -34,12 +36,12 @@ impl Backend for CheckedBackend {
 pub struct Link {
     pub index: usize,
     pub remote: Arc<RemoteDevice>,
-    /// Held from when orders are taken until they are obeyed, so that they arrive in order.
+    /// Held from when orders are taken until they are applied, so that they arrive in order.
     ordering: Mutex<()>,
 }
 
 impl Link {
-    /// Makes a call that is answered by orders, and has the device obey them.
+    /// Makes a call that is answered by orders, and has the device apply them.
     pub fn order(&self, call: &Call) -> Result<()> {
         let _ordering = self.ordering.lock().unwrap_or_else(PoisonError::into_inner);
         let Reply::Orders(orders) = agent::call(call)? else { return Ok(()) };

@@ -1,4 +1,4 @@
-//! The checker's foothold in the runtime. It only translates; the agent, a library of its own, does the work.
+//! The part of the checker that is in the runtime. It only translates; the agent, a library of its own, does the work.
 //!
 //! A checked device is an isolated one whose memory and copies are the agent's. An observer adds what a back end
 //! never sees: names, clauses and source positions.
@@ -39,8 +39,8 @@ pub fn service(device: Arc<dyn Device>) -> Result<Service> {
     }
     agent::load()?;
     agent::call(&Call::Serve { stop: stop as *const () as usize })?;
-    let obey = |orders: &[u8]| agent::call(&Call::Obey(orders.into())).err().as_ref().map(DeviceError::to_string);
-    let notes = Box::new(move |orders: &[u8]| obey(orders).unwrap_or_default().into_bytes());
+    let apply = |orders: &[u8]| agent::call(&Call::Apply(orders.into())).err().as_ref().map(DeviceError::to_string);
+    let notes = Box::new(move |orders: &[u8]| apply(orders).unwrap_or_default().into_bytes());
     Ok(Service { notes: Some(notes), ..Service::of(device) })
 }
 

@@ -1,3 +1,5 @@
+//! Passes the core's events on to the agent.
+
 #![forbid(unsafe_code)]
 
 use std::any::Any;
@@ -68,7 +70,7 @@ impl Observer for Probe {
                 }
             }
             Event::Return(Routine::Allocate { len }, Outcome::Allocated(address)) => {
-                agent::tell(&Call::Lent { device, block: Span::new(address.0 as usize, len) });
+                agent::tell(&Call::TargetAlloc { device, block: Span::new(address.0 as usize, len) });
             }
             Event::Call(Routine::Free(address)) => agent::tell(&Call::Freeing { device, address: address.0 as usize }),
             Event::BadFree(address) => agent::tell(&Call::BadFree { device, address: address.0 as usize }),

@@ -1,3 +1,5 @@
+//! The queue of a checked device. It tells the agent of each copy and kernel.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -82,7 +84,7 @@ impl Queue for CheckedQueue {
         // SAFETY: the caller's promise.
         unsafe { self.isolated.launch(launch) }.and(self.isolated.finish())?;
         self.link.order(&Call::Finishing { device, ticket })?;
-        agent::call(&Call::Landed).map(drop)
+        agent::call(&Call::Finished).map(drop)
     }
 
     fn expect_idle_wait(&mut self) {

@@ -15,7 +15,7 @@ pub enum Call {
         stop: usize,
     },
     /// For a device: what the program's agent has returned as [`Reply::Orders`].
-    Obey(Vec<u8>),
+    Apply(Vec<u8>),
     /// The calling thread runs the runtime's own code until `Leave`.
     Enter,
     Leave,
@@ -30,7 +30,7 @@ pub enum Call {
         address: usize,
     },
     /// `omp_target_alloc` returns this part of an allocation.
-    Lent {
+    TargetAlloc {
         device: usize,
         block: Span,
     },
@@ -93,9 +93,9 @@ pub enum Call {
         device: usize,
         hosts: Vec<usize>,
     },
-    /// The device has obeyed `Finishing`.
-    Landed,
-    /// The device has obeyed `Declare`.
+    /// The device has applied `Finishing`.
+    Finished,
+    /// The device has applied `Declare`.
     Declared {
         device: usize,
         hosts: Vec<usize>,

@@ -1,3 +1,5 @@
+//! Ranges of addresses, in any process.
+
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -37,7 +39,7 @@ impl Span {
     }
 
     /// The span as indices into something that starts at `origin`.
-    pub fn from(self, origin: usize) -> Range<usize> {
+    pub fn offsets_from(self, origin: usize) -> Range<usize> {
         self.begin - origin..self.end - origin
     }
 

@@ -74,7 +74,8 @@ impl DebugInfo {
     /// Innermost first. An instruction that the optimiser has made from several lines borrows that of a neighbour.
     pub fn lines(&self, code: usize) -> Vec<Line> {
         let code = code as u64;
-        let has_line = |&code: &u64| matches!(self.context.find_location(code), Ok(Some(it)) if it.line.is_some_and(|line| line != 0));
+        let line_at = |code: u64| self.context.find_location(code).ok()??.line;
+        let has_line = |&code: &u64| line_at(code).is_some_and(|line| line != 0);
         let neighbours = (code..code + NEARBY).chain((code.saturating_sub(NEARBY)..code).rev());
         let is_described = matches!(self.context.find_location(code), Ok(Some(_)));
         let Some(code) = neighbours.take_while(|_| is_described).find(has_line) else { return Vec::new() };

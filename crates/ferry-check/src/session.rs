@@ -18,7 +18,7 @@ use crate::findings::{Collector, Findings};
 /// A socket's path must fit in 108 bytes.
 const LONGEST_FOLDER: usize = 70;
 /// For a process that is stopped half-way through a message.
-const PATIENCE: Duration = Duration::from_secs(60);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// The dynamic loader splits `LD_PRELOAD` at these.
 const SEPARATORS: [char; 2] = [' ', ':'];
 /// Open MPI 4 and 5 let one rank copy straight from another's memory, which no page protection of that rank sees.
@@ -85,7 +85,7 @@ fn listen(socket: &UnixListener) -> Collector {
     let is_open = |next: &std::io::Result<_>| !next.as_ref().is_err_and(|it| it.kind() == ErrorKind::InvalidInput);
     for mut stream in socket.incoming().take_while(is_open).flatten() {
         let mut bytes = Vec::new();
-        _ = stream.set_read_timeout(Some(PATIENCE)).and_then(|()| stream.read_to_end(&mut bytes));
+        _ = stream.set_read_timeout(Some(READ_TIMEOUT)).and_then(|()| stream.read_to_end(&mut bytes));
         match decode::<(u32, Message)>(&bytes) {
             Some((process, Message::Extent(query))) => {
                 _ = stream.write_all(&encode(&collector.symbols.extent(process, &query)))

@@ -30,7 +30,7 @@ fn plain(word: &str) -> String {
         .join(" ")
 }
 
-/// A function's symbol, and its name in the source with and without scopes. A kernel has that of the function around it.
+/// A function's symbol, and its name in the source with and without scopes. A kernel is named after its caller.
 fn function_names(symbol: &str) -> Vec<String> {
     // `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE`, and then what the compiler adds for the kernel's parts.
     let around_kernel = || symbol.strip_prefix("__omp_offloading_")?.splitn(3, '_').last()?.rsplit_once("_l");

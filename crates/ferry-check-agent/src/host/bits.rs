@@ -1,3 +1,7 @@
+//! Sets of bytes within one page.
+
+#![forbid(unsafe_code)]
+
 use ferry_check_wire::{PAGE, Span};
 
 /// One bit for each byte of a page. Addresses and spans must lie in that page.

@@ -21,7 +21,7 @@ impl Host {
         for neighbours in globals.chunk_by(|a, b| on_device(a).whole_pages().end > b.address) {
             let pages = neighbours.iter().map(on_device).fold(on_device(&neighbours[0]), Span::hull).whole_pages();
             let Some(offset) = self.store.take(pages.len()) else { continue };
-            self.store.arena.remark(Span::new(offset, pages.len()), |_| 0);
+            self.store.arena.update_marks(Span::new(offset, pages.len()), |_| 0);
             let objects =
                 neighbours.iter().map(|it| Object::new(on_device(it), Owner::Mapping(it.site.clone()))).collect();
             let block = Block { pages, offset, shape: Shape::Image, objects };
@@ -39,7 +39,7 @@ impl Host {
         for &host in hosts {
             let Some(mapping) = self.mappings.remove(device, host) else { continue };
             let (arena, whole) = (&self.store.arena, mapping.host);
-            tools.shield.through(whole, || {
+            tools.guards.through(whole, || {
                 // SAFETY: the variable belongs to a loaded library.
                 let copies = |span| [unsafe { memory::bytes(span) }, arena.data(mapping.in_arena(span))];
                 let is_address =
@@ -52,7 +52,7 @@ impl Host {
                     let excused = |offset, old| {
                         if holds_addresses(offset - stored.begin + piece.begin) { mark::UNSURE } else { old }
                     };
-                    arena.remark_each(stored, excused);
+                    arena.update_each_mark(stored, excused);
                 }
             });
             self.memories[device].review(mapping.on_device(whole));

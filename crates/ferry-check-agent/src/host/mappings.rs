@@ -69,12 +69,12 @@ impl Mapping {
             .map(move |index| piece.begin + index)
     }
 
-    /// Marks the device's copy of the bytes of a watched `span` that the host `has_written`. Says whether marks changed.
+    /// Marks the device's copy of the bytes of a watched `span` that the host `has_written`. Says whether any changed.
     pub fn outdate(&self, arena: &Arena, span: Span, has_written: impl Fn(usize) -> bool) -> bool {
         let stored = self.in_arena(span);
         // SAFETY: watched bytes are mapped.
         let (host, device) = (unsafe { memory::bytes(span) }, arena.data(stored));
-        arena.remark_each(stored, |offset, old| match offset - stored.begin {
+        arena.update_each_mark(stored, |offset, old| match offset - stored.begin {
             index if old & mark::POINTER != 0 || !has_written(span.begin + index) => old,
             index if host[index] == device[index] => old & mark::UNDEFINED,
             _ => old & mark::UNDEFINED | mark::STALE,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ferry_check_wire::{PAGE, Place, Span};
 
 use crate::arena::{self, Arena};
-use crate::blocks::{self, Block, Blocks, GAP, Object, Order, Owner, Shape, Tomb};
+use crate::blocks::{self, Block, Blocks, FreedObject, GAP, Object, Order, Owner, Shape};
 use crate::platform::memory;
 
 /// A fenced block takes up to three of the 65,530 memory areas that Linux grants a process.
@@ -53,15 +53,15 @@ impl Store {
 
 pub struct DeviceMemory {
     pub blocks: Blocks,
-    territory: Span,
+    address_range: Span,
     next: usize,
     /// The live allocations in each slab, and what is left of the newest.
-    tenants: BTreeMap<usize, usize>,
+    slab_counts: BTreeMap<usize, usize>,
     room: Span,
     /// The blocks that the device has, and those that it must be sent.
     sent: BTreeSet<usize>,
     unsent: BTreeSet<usize>,
-    unsent_tombs: usize,
+    unsent_frees: usize,
     /// By block.
     reviews: BTreeMap<usize, Span>,
     writes: BTreeMap<usize, (Span, Place)>,
@@ -70,16 +70,16 @@ pub struct DeviceMemory {
 
 impl DeviceMemory {
     pub fn new(arena: &Arena, device: usize, devices: usize) -> Self {
-        let territory = blocks::territory(device, devices);
+        let address_range = blocks::address_range(device, devices);
         Self {
             blocks: Blocks::default(),
-            territory,
-            next: territory.begin,
-            tenants: BTreeMap::new(),
+            address_range,
+            next: address_range.begin,
+            slab_counts: BTreeMap::new(),
             room: Span::default(),
             sent: BTreeSet::new(),
             unsent: BTreeSet::new(),
-            unsent_tombs: 0,
+            unsent_frees: 0,
             reviews: BTreeMap::new(),
             writes: BTreeMap::new(),
             orders: vec![Order::Attach { arena: arena.path(), device, devices }],
@@ -106,24 +106,24 @@ impl DeviceMemory {
         }
         let address = self.room.begin.next_multiple_of(align);
         self.room.begin = address + len;
-        *self.tenants.entry(self.blocks.holding(address)?.pages.begin).or_default() += 1;
+        *self.slab_counts.entry(self.blocks.holding(address)?.pages.begin).or_default() += 1;
         Some(address)
     }
 
     fn new_block(&mut self, store: &mut Store, len: usize, shape: Shape) -> Option<Block> {
         let pages = self.find_addresses(len)?;
         let offset = store.take(len)?;
-        store.arena.renew(Span::new(offset, len));
+        store.arena.reset(Span::new(offset, len));
         Some(Block { pages, offset, shape, objects: Vec::new() })
     }
 
     fn find_addresses(&mut self, len: usize) -> Option<Span> {
-        let margin = len.checked_add(GAP).filter(|&margin| margin < self.territory.len() / 3)?;
+        let margin = len.checked_add(GAP).filter(|&margin| margin < self.address_range.len() / 3)?;
         for _ in 0..2 * (self.blocks.live.len() + 2) {
             let lot = Span::new(self.next, len + 2 * margin);
             let last = self.blocks.live.range(..lot.end).next_back().map(|(_, block)| block.pages);
             self.next = match last.filter(|pages| pages.overlaps(lot)) {
-                _ if lot.end > self.territory.end => self.territory.begin,
+                _ if lot.end > self.address_range.end => self.address_range.begin,
                 Some(taken) => taken.end + taken.len() + GAP,
                 None => {
                     self.next = lot.end;
@@ -136,9 +136,9 @@ impl DeviceMemory {
 
     /// Whether the address is in a block of this device, or was until lately.
     pub fn has_handed_out(&self, address: usize) -> bool {
-        self.territory.holds(address)
+        self.address_range.holds(address)
             && (self.blocks.holding(address).is_some()
-                || self.blocks.tombs.iter().any(|tomb| tomb.object.span.holds(address)))
+                || self.blocks.freed_objects.iter().any(|freed| freed.object.span.holds(address)))
     }
 
     pub fn insert(&mut self, block: Block) {
@@ -160,15 +160,15 @@ impl DeviceMemory {
     /// `ended` says where, for an object that is worth remembering.
     pub fn release(&mut self, store: &mut Store, address: usize, ended: Option<Place>) {
         let Some(start) = self.blocks.holding(address).map(|block| block.pages.begin) else { return };
-        if let Some(tenants) = self.tenants.get_mut(&start).filter(|tenants| **tenants > 1) {
-            *tenants -= 1;
+        if let Some(slab_counts) = self.slab_counts.get_mut(&start).filter(|slab_counts| **slab_counts > 1) {
+            *slab_counts -= 1;
             return;
         }
         let Some(mut block) = self.blocks.live.remove(&start) else { return };
         if block.pages.covers(self.room) {
             self.room = Span::default();
         }
-        self.tenants.remove(&start);
+        self.slab_counts.remove(&start);
         self.unsent.remove(&start);
         self.reviews.remove(&start);
         self.writes.extract_if(block.pages.range(), |_, _| true).for_each(drop);
@@ -180,8 +180,8 @@ impl DeviceMemory {
             store.give_back(block.in_arena(block.pages));
         }
         if let Some((object, ended)) = block.objects.pop().zip(ended) {
-            self.blocks.bury(Tomb { object, ended });
-            self.unsent_tombs += 1;
+            self.blocks.remember_freed(FreedObject { object, ended });
+            self.unsent_frees += 1;
         }
     }
 
@@ -200,8 +200,8 @@ impl DeviceMemory {
     /// Everything that the device has yet to be told, with `launch`, which starts or finishes a kernel.
     pub fn take_orders(&mut self, launch: Option<Order>) -> Vec<Order> {
         let mut orders = std::mem::take(&mut self.orders);
-        let tombs = self.blocks.tombs.iter().rev().take(std::mem::take(&mut self.unsent_tombs));
-        orders.extend(tombs.rev().cloned().map(Order::Bury));
+        let freed_objects = self.blocks.freed_objects.iter().rev().take(std::mem::take(&mut self.unsent_frees));
+        orders.extend(freed_objects.rev().cloned().map(Order::Freed));
         orders.extend(launch);
         self.sent.extend(&self.unsent);
         orders.extend(std::mem::take(&mut self.unsent).iter().map(|start| Order::Map(self.blocks.live[start].clone())));

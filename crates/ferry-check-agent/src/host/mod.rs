@@ -20,12 +20,12 @@ use crate::blocks::{self, Object, Order, Owner, Stray};
 use crate::budget::Budget;
 use crate::decode::Access;
 use crate::engine::{Tools, Verdict};
+use crate::guards::Guard;
 use crate::heap::Storage;
 use crate::platform::context::Context;
 use crate::platform::memory::{is_mapped, is_writable};
 use crate::platform::unwind::{self, Activation};
 use crate::reporter::here;
-use crate::shield::Guard;
 use crate::wording;
 
 const STEPS: usize = 128 << 10;
@@ -40,10 +40,10 @@ pub struct Host {
     memories: Vec<DeviceMemory>,
     mappings: Mappings,
     /// By page.
-    awake: BTreeMap<usize, watch::Awake>,
+    touched: BTreeMap<usize, watch::TouchedPage>,
     lost: BTreeMap<usize, watch::Lost>,
     /// Pages that must never be guarded.
-    vital_pages: BTreeSet<usize>,
+    exempt_pages: BTreeSet<usize>,
     diverts_system_calls: bool,
     budget: Budget<watch::Account>,
     variables: Variables,
@@ -53,15 +53,15 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(devices: usize, vital: &[Span], diverts_system_calls: bool) -> std::io::Result<Self> {
+    pub fn new(devices: usize, exempt: &[Span], diverts_system_calls: bool) -> std::io::Result<Self> {
         let store = Store::new(Arena::create()?);
         Ok(Self {
             memories: (0..devices).map(|device| DeviceMemory::new(&store.arena, device, devices)).collect(),
             store,
             mappings: Mappings::default(),
-            awake: BTreeMap::new(),
+            touched: BTreeMap::new(),
             lost: BTreeMap::new(),
-            vital_pages: vital.iter().flat_map(|span| span.pages()).map(|page| page.begin).collect(),
+            exempt_pages: exempt.iter().flat_map(|span| span.pages()).map(|page| page.begin).collect(),
             diverts_system_calls,
             budget: Budget::new(STEPS, STEPS_EACH_ROUND),
             variables: Variables::default(),
@@ -80,7 +80,7 @@ impl Host {
             }
             Call::Transfer { device, steps } => return self.transfer(tools, device, steps, storage),
             Call::Launching { device, launch } => {
-                self.rest(tools, Span::EVERYTHING);
+                self.flush(tools, Span::EVERYTHING);
                 for &address in &launch.mappings {
                     self.note_kernel(device, address, &launch.at);
                 }
@@ -88,8 +88,8 @@ impl Host {
                 return self.orders(device, Some(Order::Start(launch)));
             }
             Call::Finishing { device, ticket } => return self.orders(device, Some(Order::Finish { ticket })),
-            Call::Landed => {
-                self.rest(tools, Span::EVERYTHING);
+            Call::Finished => {
+                self.flush(tools, Span::EVERYTHING);
                 self.budget.next_round();
                 tools.reporter.next_round();
             }
@@ -103,8 +103,8 @@ impl Host {
                 return self.orders(device, None);
             }
             Call::Release { device, address } => self.release(tools, device, address),
-            Call::Lent { device, block } => {
-                self.claim(tools, device, Object::new(block, Owner::Routine(here())));
+            Call::TargetAlloc { device, block } => {
+                self.label_undefined(tools, device, Object::new(block, Owner::Routine(here())));
             }
             Call::Freeing { device, address } => {
                 if self.memories[device].blocks.holding(address).is_some() {
@@ -127,7 +127,7 @@ impl Host {
                 tools.reporter.action(wording::update_not_mapped(&item, mapped.as_ref()))
             }
             Call::Aliased { first, second } => tools.reporter.action(wording::aliased(&first, &second)),
-            Call::Start { .. } | Call::Serve { .. } | Call::Obey(_) | Call::Enter | Call::Leave => {}
+            Call::Start { .. } | Call::Serve { .. } | Call::Apply(_) | Call::Enter | Call::Leave => {}
         }
         Reply::Done
     }
@@ -147,10 +147,10 @@ impl Host {
         Reply::Orders(encode(&self.memories[device].take_orders(launch)))
     }
 
-    fn claim(&mut self, tools: &mut Tools, device: usize, object: Object) -> Option<Span> {
+    fn label_undefined(&mut self, tools: &mut Tools, device: usize, object: Object) -> Option<Span> {
         let stored = self.memories[device].label(object);
         match stored {
-            Some(stored) => _ = self.store.arena.remark(stored, |_| mark::UNDEFINED),
+            Some(stored) => _ = self.store.arena.update_marks(stored, |_| mark::UNDEFINED),
             None => tools.reporter.limit(TOO_MANY),
         }
         stored
@@ -158,8 +158,11 @@ impl Host {
 
     fn map(&mut self, tools: &mut Tools, mut mapping: Mapping, storage: Storage) {
         let (host, site) = (mapping.host, &mapping.site);
-        let stored =
-            self.claim(tools, mapping.device, Object::new(mapping.on_device(host), Owner::Mapping(site.clone())));
+        let stored = self.label_undefined(
+            tools,
+            mapping.device,
+            Object::new(mapping.on_device(host), Owner::Mapping(site.clone())),
+        );
         let wants_frame = storage == Storage::Other && (is_section(site) || mapping.lifetime == Lifetime::Data);
         let frame = wants_frame.then(|| unwind::frame_holding(host.begin)).flatten();
         mapping.valid = self.check_section(tools, host, site, storage, frame);
@@ -201,19 +204,19 @@ impl Host {
 
     fn insert(&mut self, tools: &mut Tools, mapping: Mapping) {
         let watched = mapping.watched();
-        self.rest(tools, watched);
+        self.flush(tools, watched);
         self.mappings.insert(mapping);
-        self.arm(tools, watched);
+        self.update_guards(tools, watched);
     }
 
     fn unmap(&mut self, tools: &mut Tools, device: usize, host: usize, at: Option<Position>) {
         let Some(mapping) = self.mappings.get_mut(device, host) else { return };
         let watched = mapping.watched();
         self.endings.insert(mapping.address, Place::Directive(at.clone()));
-        self.rest(tools, watched);
+        self.flush(tools, watched);
         if let Some(mapping) = self.mappings.remove(device, host).filter(|mapping| mapping.is_watched) {
-            self.lose(tools, mapping, at);
-            self.arm(tools, watched);
+            self.record_loss(tools, mapping, at);
+            self.update_guards(tools, watched);
         }
     }
 
@@ -231,20 +234,24 @@ impl Host {
     fn drop_mapping(&mut self, tools: &mut Tools, device: usize, host: usize) -> Option<Mapping> {
         let mapping = self.mappings.get_mut(device, host)?;
         let watched = mapping.watched();
-        self.rest(tools, watched);
+        self.flush(tools, watched);
         let mapping = self.mappings.remove(device, host);
-        self.arm(tools, watched);
+        self.update_guards(tools, watched);
         mapping
     }
 
-    /// Finds the writes beside an object that happened while its page had lapsed.
+    /// Finds the writes beside an object that happened while its page was unguarded.
     fn check_slack(&self, tools: &mut Tools, device: usize, address: usize) {
         let (Some(block), arena) = (self.memories[device].blocks.holding(address), &self.store.arena) else { return };
         for slack in block.slack() {
             let stored = block.in_arena(slack);
-            if arena.mark(stored.begin) != mark::TRAMPLED && !stored.pieces().all(|piece| arena.is_poison(piece)) {
+            if arena.mark(stored.begin) != mark::OVERRUN && !stored.pieces().all(|piece| arena.is_poison(piece)) {
                 let first = stored.range().position(|offset| !arena.is_poison(Span::new(offset, 1))).unwrap_or(0);
-                tools.reporter.action(wording::trampled(slack.begin + first, &block.objects[0], &self.last_kernel));
+                tools.reporter.action(wording::found_overrun(
+                    slack.begin + first,
+                    &block.objects[0],
+                    &self.last_kernel,
+                ));
             }
         }
     }
@@ -257,7 +264,7 @@ impl Host {
             return swapped(Some(device)).filter(|_| owner.is_some() || is_mapped(Span::new(address, 1)));
         }
         match self.memories[device].blocks.explain(address)? {
-            Stray::Ended(tomb) => Some(wording::double_free(here(), tomb)),
+            Stray::Ended(freed) => Some(wording::double_free(here(), freed)),
             // The runtime knows the block, so it was not asked for this device's.
             Stray::Beside(Object { span, owner: Owner::Routine(_), .. }) if span.begin == address => swapped(None),
             Stray::Beside(_) => None,
@@ -281,14 +288,14 @@ impl Host {
         for (device, host) in overlapping.map(|mapping| (mapping.device, mapping.host.begin)).collect::<Vec<_>>() {
             let Some(mut mapping) = self.drop_mapping(tools, device, host) else { continue };
             if std::mem::take(&mut mapping.is_watched) {
-                self.store.arena.remark(mapping.in_arena(mapping.host), |old| old & !mark::STALE);
+                self.store.arena.update_marks(mapping.in_arena(mapping.host), |old| old & !mark::STALE);
             }
             each(tools, &mut mapping);
             self.mappings.insert(mapping);
         }
-        self.rest(tools, span);
+        self.flush(tools, span);
         self.forget_losses(span);
-        self.arm(tools, span);
+        self.update_guards(tools, span);
     }
 
     /// The program is about to give host memory up.
@@ -318,15 +325,15 @@ impl Host {
         }
     }
 
-    pub fn spare(&mut self, tools: &mut Tools, vital: Span) {
-        self.rest(tools, vital);
-        self.vital_pages.extend(vital.pages().map(|page| page.begin));
-        self.arm(tools, vital);
+    pub fn exempt_from_guards(&mut self, tools: &mut Tools, exempt: Span) {
+        self.flush(tools, exempt);
+        self.exempt_pages.extend(exempt.pages().map(|page| page.begin));
+        self.update_guards(tools, exempt);
     }
 
     pub fn fault(&mut self, tools: &mut Tools, context: &mut Context, address: Option<usize>) -> Verdict {
         let Some(address) = address.filter(|&address| address != context.code()) else { return Verdict::NotOurs };
-        if tools.shield.guard_at(address) != Guard::Open {
+        if tools.guards.guard_at(address) != Guard::Open {
             let fault = tools.disassembler.fault(context, address);
             let is_guarded = self.judge_instruction(tools, &fault, context);
             return if is_guarded { Verdict::Step(fault) } else { Verdict::Retry };
@@ -349,16 +356,16 @@ impl Host {
     }
 
     /// For a system call whose window could hide writes.
-    pub fn abandon_page(&mut self, tools: &mut Tools, address: usize) {
-        if tools.shield.guard_at(address) != Guard::Open {
-            self.give_up(tools, Span::page_of(address));
+    pub fn stop_stepping_at(&mut self, tools: &mut Tools, address: usize) {
+        if tools.guards.guard_at(address) != Guard::Open {
+            self.stop_stepping(tools, Span::page_of(address));
         }
     }
 }
 
 /// Data that cannot be written cannot become stale.
 fn can_watch(tools: &Tools, span: Span) -> bool {
-    let is_ours = |address| tools.shield.guard_at(address) != Guard::Open || is_writable(address);
+    let is_ours = |address| tools.guards.guard_at(address) != Guard::Open || is_writable(address);
     !span.is_empty() && is_ours(span.begin) && is_ours(span.end - 1)
 }
 

@@ -66,7 +66,7 @@ impl Host {
             Some(owner) if owner != device => swapped(Some(owner)),
             Some(_) => blocks
                 .explain(span.begin)
-                .map_or_else(|| wording::long_gone(touch()), |it| wording::stray(touch(), &it))
+                .map_or_else(|| wording::not_allocated(touch()), |it| wording::stray(touch(), &it))
                 .into(),
             None if memory::is_mapped(Span::new(span.begin, 1)) => swapped(None),
             None => Skip::Foreign,
@@ -103,7 +103,7 @@ impl Host {
                 let (source, target) = self.valid_parts(device, to, Span::new(from, len), stored);
                 // SAFETY: the program vouches for the host's bytes.
                 let bytes = unsafe { memory::bytes(source) };
-                tools.shield.through(source, || self.store.arena.data(target).copy_from_slice(bytes));
+                tools.guards.through(source, || self.store.arena.data(target).copy_from_slice(bytes));
             }
             Step::Copy { to: End::Host(to), from: End::Device(from), len } => {
                 self.require_host(to)?;
@@ -136,9 +136,9 @@ impl Host {
         let stored = self.locate(device, span, true)?;
         if let Some(mapping) = self.mappings.at(device, span.begin) {
             let host = Span::new(span.begin - mapping.address + mapping.host.begin, span.len());
-            self.rest(tools, host);
+            self.flush(tools, host);
         }
-        if self.store.arena.remark(stored, |old| old & mark::POINTER | new) {
+        if self.store.arena.update_marks(stored, |old| old & mark::POINTER | new) {
             self.memories[device].review(span);
         }
         Ok(stored)
@@ -163,14 +163,14 @@ impl Host {
     fn download(&mut self, tools: &mut Tools, device: usize, from: usize, host: Span, stored: Span) {
         let is_own = self.original(device, from, host).is_some();
         let (target, source) = self.valid_parts(device, from, host, stored);
-        self.rest(tools, target);
-        tools.shield.through(target, || {
+        self.flush(tools, target);
+        tools.guards.through(target, || {
             let arena = &self.store.arena;
             // SAFETY: the program vouches for the host's bytes.
             unsafe { memory::bytes_mut(target) }.copy_from_slice(arena.data(source));
             for (mapping, part) in self.mappings.watched(target) {
                 let has_changed = match is_own && mapping.device == device {
-                    true => arena.remark(mapping.in_arena(part), |old| old & (mark::UNDEFINED | mark::POINTER)),
+                    true => arena.update_marks(mapping.in_arena(part), |old| old & (mark::UNDEFINED | mark::POINTER)),
                     false => mapping.outdate(arena, part, |_| true),
                 };
                 if has_changed {

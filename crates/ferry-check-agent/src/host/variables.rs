@@ -1,5 +1,7 @@
 //! The extents of static and local variables. The command reads them from debug information, once for each.
 
+#![forbid(unsafe_code)]
+
 use std::collections::BTreeMap;
 
 use ferry_check_wire::{ExtentQuery, Frame, Span};

@@ -1,9 +1,9 @@
 //! Follows what the host does with data that is mapped, or that has lost a kernel's changes.
 //!
-//! A watched page is *dormant*: closed, and known not to have changed. The first access *wakes* it. That takes a
-//! snapshot, and finds the page's *stale* bytes by comparing it with the devices' copies. A page without any is then
+//! A watched page starts closed, and is known not to have changed. The first access makes it a *touched* page: it gets
+//! a snapshot, and its *stale* bytes are found by comparing it with the devices' copies. A page without any is then
 //! opened; on one with some, each access is judged and stepped over while the budget lasts. Around each kernel and
-//! copy, awake pages are put to *rest*: what differs from the snapshot is marked as stale on the devices.
+//! copy, touched pages are *flushed*: what differs from the snapshot is marked as stale on the devices, and they close.
 //!
 //! So the work for a kernel is in proportion to the pages that the host has touched, not to what is mapped.
 
@@ -19,25 +19,31 @@ use super::variables::Variables;
 use crate::arena::mark;
 use crate::decode::{Access, Fault};
 use crate::engine::Tools;
+use crate::guards::{self, Guard};
 use crate::platform::context::Context;
 use crate::platform::memory;
 use crate::platform::unwind::{self, Activation};
 use crate::reporter::{Identity, here};
-use crate::shield::{self, Guard};
 use crate::usage::Usage;
 use crate::wording::{self, Touch};
 
 /// How far a sweep through an array is run ahead of.
 const AHEAD: usize = 16 * PAGE;
 
-/// Who pays for the steps on a page: a family of mappings, and whether the page is the first or the last of one.
-pub type Account = (u64, bool, bool);
-
-fn account(mapping: &Mapping, page: Span) -> Account {
-    (mapping.family, page.holds(mapping.valid.begin), page.end >= mapping.valid.end)
+/// Who pays for the steps on a page. The ends of a mapping have accounts of their own.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Account {
+    family: u64,
+    is_first_page: bool,
+    is_last_page: bool,
 }
 
-pub struct Awake {
+fn account(mapping: &Mapping, page: Span) -> Account {
+    let Span { begin, end } = mapping.valid;
+    Account { family: mapping.family, is_first_page: page.holds(begin), is_last_page: page.end >= end }
+}
+
+pub struct TouchedPage {
     snapshot: Box<[u8]>,
     /// Writes that were seen, since the snapshot cannot show those of an equal value.
     written: Bits,
@@ -89,7 +95,7 @@ fn clear_lost(lost: &mut BTreeMap<usize, Lost>, piece: Span, is_written: impl Fn
 
 impl Host {
     fn can_guard(&self, page: Span) -> bool {
-        self.diverts_system_calls && !self.vital_pages.contains(&page.begin)
+        self.diverts_system_calls && !self.exempt_pages.contains(&page.begin)
     }
 
     /// Whether `byte` is part of a pointer that the program has attached itself: one that leads to device memory in the
@@ -109,63 +115,64 @@ impl Host {
         mapping.changed_by_kernels(&self.store.arena, piece).filter(|&byte| !self.is_attached_by_hand(mapping, byte))
     }
 
-    /// Guards the pages of `span` that need it, and opens the others. Those that are awake must be at rest.
-    pub(super) fn arm(&mut self, tools: &mut Tools, span: Span) {
+    /// Guards the pages of `span` that need it, and opens the others. Touched ones must have been flushed.
+    pub(super) fn update_guards(&mut self, tools: &mut Tools, span: Span) {
         let pages = span.whole_pages();
         let mapped = self.mappings.watched(pages).map(|(_, part)| part.whole_pages());
         let mut needed: Vec<_> =
             mapped.chain(self.lost.range(pages.range()).map(|(&page, _)| Span::page_of(page))).collect();
         needed.sort_unstable();
-        self.awake.extract_if(pages.range(), |_, _| true).for_each(drop);
+        self.touched.extract_if(pages.range(), |_, _| true).for_each(drop);
         let (mut guards, mut next) = (Vec::new(), pages.begin);
         for run in needed {
             guards.push((Span { begin: next, end: run.begin.max(next) }, Guard::Open));
             let run = run.clipped(Span { begin: next, ..pages });
             next = run.end;
-            if self.diverts_system_calls && self.vital_pages.range(run.range()).next().is_none() {
+            if self.diverts_system_calls && self.exempt_pages.range(run.range()).next().is_none() {
                 guards.push((run, Guard::Closed));
                 continue;
             }
             for page in run.pages() {
                 guards.push((page, if self.can_guard(page) { Guard::Closed } else { Guard::Open }));
                 if !self.can_guard(page) {
-                    self.wake(tools, page);
+                    self.touch(tools, page);
                 }
             }
         }
         guards.push((Span { begin: next, ..pages }, Guard::Open));
-        tools.shield.set_each(guards.into_iter().filter(|(run, _)| !run.is_empty()));
+        tools.guards.set_each(guards.into_iter().filter(|(run, _)| !run.is_empty()));
     }
 
-    /// Notes what the host has changed on the pages of `span`. A page that cannot be guarded stays awake.
-    pub(super) fn rest(&mut self, tools: &mut Tools, span: Span) {
+    /// Notes what the host has changed on the pages of `span`. A page that cannot be guarded stays touched.
+    pub(super) fn flush(&mut self, tools: &mut Tools, span: Span) {
         let pages: Vec<_> =
-            self.awake.range(span.whole_pages().range()).map(|(&page, _)| Span::page_of(page)).collect();
+            self.touched.range(span.whole_pages().range()).map(|(&page, _)| Span::page_of(page)).collect();
         let is_needed =
             |&page: &Span| self.lost.contains_key(&page.begin) || self.mappings.watched(page).next().is_some();
         // Closing comes first, so that no other thread's write falls between the comparison and the guard.
         let closing = pages.iter().copied().filter(|&page| self.can_guard(page)).filter(is_needed);
-        tools.shield.set_each(closing.map(|page| (page, Guard::Closed)));
+        tools.guards.set_each(closing.map(|page| (page, Guard::Closed)));
         for page in pages {
-            let Some(awake) = self.awake.remove(&page.begin) else { continue };
-            tools.shield.through(page, || self.settle(page, &awake));
+            let Some(touched) = self.touched.remove(&page.begin) else { continue };
+            tools.guards.through(page, || self.record_changes(page, &touched));
             if !self.can_guard(page) && self.mappings.watched(page).next().is_some() {
-                self.wake(tools, page);
+                self.touch(tools, page);
             }
         }
     }
 
-    fn settle(&mut self, page: Span, awake: &Awake) {
+    fn record_changes(&mut self, page: Span, touched: &TouchedPage) {
         // SAFETY: a page is forgotten before it is unmapped.
-        let (now, before) = (unsafe { memory::bytes(page) }, &awake.snapshot);
-        let has_written = |byte: usize| now[byte - page.begin] != before[byte - page.begin] || awake.written.has(byte);
+        let (now, before) = (unsafe { memory::bytes(page) }, &touched.snapshot);
+        let has_written =
+            |byte: usize| now[byte - page.begin] != before[byte - page.begin] || touched.written.has(byte);
         for (mapping, part) in self.mappings.watched(page) {
-            let has_changed =
-                now[part.from(page.begin)] != before[part.from(page.begin)] || awake.written.has_any(part);
+            let has_changed = now[part.offsets_from(page.begin)] != before[part.offsets_from(page.begin)]
+                || touched.written.has_any(part);
             let outdates = |byte| has_written(byte) && !self.is_attached_by_hand(mapping, byte);
             if has_changed && mapping.outdate(&self.store.arena, part, outdates) {
                 self.memories[mapping.device].review(mapping.on_device(part));
-                if let Some((span, code)) = awake.first_write.filter(|(span, _)| span.overlaps(part)) {
+                if let Some((span, code)) = touched.first_write.filter(|(span, _)| span.overlaps(part)) {
                     let place = Place::Code { process: std::process::id(), stack: vec![code], directive: None };
                     self.memories[mapping.device].note_write(mapping.on_device(span.clipped(part)), place);
                 }
@@ -174,8 +181,8 @@ impl Host {
         clear_lost(&mut self.lost, page, has_written);
     }
 
-    fn wake(&mut self, tools: &mut Tools, page: Span) {
-        if self.awake.contains_key(&page.begin) {
+    fn touch(&mut self, tools: &mut Tools, page: Span) {
+        if self.touched.contains_key(&page.begin) {
             return;
         }
         let losses = self.lost.get(&page.begin).map(|lost| lost.losses.clone()).unwrap_or_default();
@@ -187,10 +194,10 @@ impl Host {
         let lost = self.lost.get(&page.begin);
         let payer =
             lost.and_then(|lost| lost.losses.last()).map_or(Account::default(), |loss| account(&loss.mapping, page));
-        let awake = tools.shield.through(page, || {
+        let touched = tools.guards.through(page, || {
             // SAFETY: the page is watched, and so mapped.
             let snapshot = unsafe { memory::bytes(page) }.into();
-            let mut awake = Awake {
+            let mut touched = TouchedPage {
                 snapshot,
                 written: Bits::NONE,
                 first_write: None,
@@ -198,22 +205,24 @@ impl Host {
                 account: payer,
             };
             for (mapping, part) in self.mappings.watched(page) {
-                awake.stale.set(self.stale_bytes(mapping, part).inspect(|_| awake.account = account(mapping, page)));
+                touched
+                    .stale
+                    .set(self.stale_bytes(mapping, part).inspect(|_| touched.account = account(mapping, page)));
             }
-            awake
+            touched
         });
-        self.awake.insert(page.begin, awake);
+        self.touched.insert(page.begin, touched);
     }
 
-    /// Remembers what a mapping, which is at rest and has just ended, did not copy back.
-    pub(super) fn lose(&mut self, tools: &mut Tools, mut mapping: Mapping, ended: Option<Position>) {
+    /// Remembers what a mapping, which has been flushed and has just ended, did not copy back.
+    pub(super) fn record_loss(&mut self, tools: &mut Tools, mut mapping: Mapping, ended: Option<Position>) {
         let changes = |piece: Span| {
             let mut bytes = Bits::NONE;
             bytes.set(self.stale_bytes(&mapping, piece));
             (!bytes.is_empty()).then_some((piece, bytes))
         };
         let pieces: Vec<_> =
-            tools.shield.through(mapping.valid, || mapping.valid.pieces().filter_map(changes).collect());
+            tools.guards.through(mapping.valid, || mapping.valid.pieces().filter_map(changes).collect());
         if pieces.is_empty() || has_returned(&mapping) {
             return;
         }
@@ -223,7 +232,7 @@ impl Host {
         for (piece, bytes) in pieces {
             let page = Span::page_of(piece.begin);
             let lost = self.lost.entry(page.begin).or_insert(Lost { bytes: Bits::NONE, losses: Vec::new() });
-            // What an older loss has left here is not this one's to answer for.
+            // What an older loss has left here is replaced.
             lost.bytes.clear(piece.range());
             lost.losses.retain(|old| lost.bytes.has_any(old.mapping.valid.clipped(page)));
             lost.bytes.set(piece.range().filter(|&byte| bytes.has(byte)));
@@ -243,14 +252,15 @@ impl Host {
         fault.accesses.iter().for_each(|access| self.judge(tools, *access, Some(fault), context));
         let mut is_guarded = false;
         for (page, _) in fault.pages() {
-            let Some(awake) = self.awake.get(&page.begin).filter(|_| tools.shield.guard_at(page.begin) != Guard::Open)
+            let Some(touched) =
+                self.touched.get(&page.begin).filter(|_| tools.guards.guard_at(page.begin) != Guard::Open)
             else {
                 continue;
             };
-            if self.budget.spend(awake.account) {
+            if self.budget.spend(touched.account) {
                 is_guarded = true;
             } else {
-                self.give_up(tools, page);
+                self.stop_stepping(tools, page);
             }
         }
         is_guarded
@@ -259,45 +269,45 @@ impl Host {
     /// Judges one access, of an instruction or else of a system call, and opens the pages that have no stale bytes.
     pub(super) fn judge(&mut self, tools: &mut Tools, access: Access, fault: Option<&Fault>, context: &Context) {
         let (mut clean, code) = (Vec::new(), context.code());
-        for page in tools.shield.guarded(access.span).into_iter().rev().flat_map(Span::pages) {
+        for page in tools.guards.guarded(access.span).into_iter().rev().flat_map(Span::pages) {
             let is_sweep =
-                !self.awake.contains_key(&page.begin) && self.awake.contains_key(&page.begin.wrapping_sub(PAGE));
-            self.wake(tools, page);
+                !self.touched.contains_key(&page.begin) && self.touched.contains_key(&page.begin.wrapping_sub(PAGE));
+            self.touch(tools, page);
             let piece = access.span.clipped(page);
-            if access.reads && self.awake[&page.begin].stale.has_any(piece) {
+            if access.reads && self.touched[&page.begin].stale.has_any(piece) {
                 let usage = fault.map_or(Usage::Computed, |fault| tools.disassembler.usage(fault, context));
-                self.accuse(tools, access, piece, usage, code);
+                self.report_stale_read(tools, access, piece, usage, code);
             }
-            let awake = self.awake.get_mut(&page.begin).expect("the page was woken");
+            let touched = self.touched.get_mut(&page.begin).expect("the page has been touched");
             if access.writes {
-                awake.written.set(piece.range());
-                awake.first_write.get_or_insert((piece, code));
-                awake.stale.clear(piece.range());
-                if shield::windows_leak() && !awake.stale.is_empty() {
-                    self.give_up(tools, page);
+                touched.written.set(piece.range());
+                touched.first_write.get_or_insert((piece, code));
+                touched.stale.clear(piece.range());
+                if guards::windows_leak() && !touched.stale.is_empty() {
+                    self.stop_stepping(tools, page);
                 }
             }
             let ahead = Span::new(page.end, if is_sweep && fault.is_some() { AHEAD } else { 0 });
-            for page in [page].into_iter().chain(tools.shield.guarded(ahead).into_iter().rev().flat_map(Span::pages)) {
-                self.wake(tools, page);
-                if !self.awake[&page.begin].stale.is_empty() {
+            for page in [page].into_iter().chain(tools.guards.guarded(ahead).into_iter().rev().flat_map(Span::pages)) {
+                self.touch(tools, page);
+                if !self.touched[&page.begin].stale.is_empty() {
                     break;
                 }
                 clean.push((page, Guard::Open));
             }
         }
-        tools.shield.set_each(clean);
+        tools.guards.set_each(clean);
     }
 
-    fn accuse(&mut self, tools: &mut Tools, access: Access, piece: Span, usage: Usage, code: usize) {
+    fn report_stale_read(&mut self, tools: &mut Tools, access: Access, piece: Span, usage: Usage, code: usize) {
         let page = Span::page_of(piece.begin);
-        let awake = &self.awake[&page.begin];
+        let touched = &self.touched[&page.begin];
         // SAFETY: the page is watched, and so mapped.
-        let is_unchanged = |byte: usize| unsafe { *memory::pointer::<u8>(byte) } == awake.snapshot[byte - page.begin];
-        // A write that was not seen, such as that of a system call, has also covered the bytes of equal value around it.
+        let is_unchanged = |byte: usize| unsafe { *memory::pointer::<u8>(byte) } == touched.snapshot[byte - page.begin];
+        // An unseen write, such as that of a system call, has also covered the bytes of equal value around it.
         let is_intact =
-            |byte: usize| Span::new(byte & !7, 8).range().all(|it| awake.written.has(it) || is_unchanged(it));
-        let is_stale = |byte| piece.holds(byte) && awake.stale.has(byte) && is_intact(byte);
+            |byte: usize| Span::new(byte & !7, 8).range().all(|it| touched.written.has(it) || is_unchanged(it));
+        let is_stale = |byte| piece.holds(byte) && touched.stale.has(byte) && is_intact(byte);
         let Some(byte) = usage.stale_byte(access.span, is_stale) else { return };
         let mut mapped = self.mappings.watched(Span::new(byte, 1));
         let mapped = mapped.find(|(mapping, part)| self.stale_bytes(mapping, *part).next().is_some());
@@ -309,7 +319,7 @@ impl Host {
         if is_dead(tools, mapping, byte) || ended.is_some() && has_left_scope(tools, &mut self.variables, mapping, byte)
         {
             let dead = mapping.valid.clipped(page);
-            return self.awake.get_mut(&page.begin).expect("the page is awake").stale.clear(dead.range());
+            return self.touched.get_mut(&page.begin).expect("the page has been touched").stale.clear(dead.range());
         }
         tools.reporter.access(Identity { kind: Kind::StaleOnHost, subject: mapping.family, code }, || {
             let touch = Touch { actor: "the host", writes: false, span: access.span, place: here() };
@@ -318,19 +328,21 @@ impl Host {
         });
     }
 
-    /// Opens a page for all its stale bytes. The host may now overwrite them unseen, so they are held against nobody.
-    pub(super) fn give_up(&mut self, tools: &mut Tools, page: Span) {
-        self.wake(tools, page);
-        let stale =
-            std::mem::replace(&mut self.awake.get_mut(&page.begin).expect("the page was woken").stale, Bits::NONE);
+    /// Opens a page for all its stale bytes. The host may now overwrite them unseen, so no read of them is reported.
+    pub(super) fn stop_stepping(&mut self, tools: &mut Tools, page: Span) {
+        self.touch(tools, page);
+        let stale = std::mem::replace(
+            &mut self.touched.get_mut(&page.begin).expect("the page has been touched").stale,
+            Bits::NONE,
+        );
         for (mapping, part) in self.mappings.watched(page).filter(|(_, part)| stale.has_any(*part)) {
             let stored = mapping.in_arena(part);
             let is_stale = |offset| stale.has(offset - stored.begin + part.begin);
             self.store
                 .arena
-                .remark_each(stored, |offset, old| if old == 0 && is_stale(offset) { mark::UNSURE } else { old });
+                .update_each_mark(stored, |offset, old| if old == 0 && is_stale(offset) { mark::UNSURE } else { old });
         }
         self.lost.remove(&page.begin);
-        tools.shield.set(page, Guard::Open);
+        tools.guards.set(page, Guard::Open);
     }
 }

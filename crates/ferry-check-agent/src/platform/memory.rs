@@ -105,7 +105,7 @@ pub fn is_in_file(address: usize, name: &str) -> bool {
 
 /// What the agent needs from the process's memory map.
 #[derive(Default)]
-pub struct Survey {
+pub struct MemoryMap {
     /// The code of the C library and of the loader.
     pub system_code: Vec<Span>,
     /// That, and the code of the other libraries that every offload program runs on.
@@ -113,9 +113,9 @@ pub struct Survey {
     pub executable_stack: bool,
 }
 
-impl Survey {
-    pub fn take() -> Self {
-        let mut survey = Self::default();
+impl MemoryMap {
+    pub fn read() -> Self {
+        let mut map = Self::default();
         for line in std::fs::read_to_string("/proc/self/maps").unwrap_or_default().lines() {
             let mut fields = line.split([' ', '-']).map(|field| usize::from_str_radix(field, 16));
             let (Some(Ok(begin)), Some(Ok(end))) = (fields.next(), fields.next()) else { continue };
@@ -123,10 +123,10 @@ impl Survey {
             let code_of =
                 |names: &[&str]| names.iter().any(|name| file.starts_with(name)).then_some(Span { begin, end });
             let system = code_of(&["libc.so", "libc-", "ld-"]);
-            survey.system_code.extend(system);
-            survey.runtime_code.extend(system.or_else(|| code_of(&["libomp", "libferry", "libstdc++", "libgcc_s"])));
-            survey.executable_stack |= line.ends_with("[stack]") && line.contains(" rwx");
+            map.system_code.extend(system);
+            map.runtime_code.extend(system.or_else(|| code_of(&["libomp", "libferry", "libstdc++", "libgcc_s"])));
+            map.executable_stack |= line.ends_with("[stack]") && line.contains(" rwx");
         }
-        survey
+        map
     }
 }

@@ -18,8 +18,8 @@ pub struct Thread {
     pub adopted: Cell<bool>,
     /// The thread holds the engine's lock, or waits for it.
     pub in_engine: Cell<bool>,
-    /// The hull of the guarded pages that the engine has stumbled on, and opened.
-    pub stumbled: Cell<Span>,
+    /// The hull of the guarded pages that the engine has faulted on itself, and opened.
+    pub opened_by_engine: Cell<Span>,
     /// The number and the value of a register that is to be restored after this step, if `is_redirected`.
     pub saved_register: Cell<(usize, usize)>,
     pub is_redirected: Cell<bool>,
@@ -60,7 +60,7 @@ impl Thread {
     }
 
     /// What the kernel, the C library and the handlers use behind the thread's back.
-    pub fn vital_memory(&self) -> [Span; 3] {
+    pub fn exempt_memory(&self) -> [Span; 3] {
         // SAFETY: the call has no preconditions.
         let errno = address_of(unsafe { libc::__errno_location() });
         [Span::new(control_block(), PAGE), Span::new(errno, 4), Span::new(self.id(), size_of::<Self>())]

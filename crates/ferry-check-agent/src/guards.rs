@@ -56,24 +56,24 @@ impl Runs {
     }
 }
 
-pub struct Shield {
+pub struct Guards {
     runs: Runs,
     /// By thread.
     windows: Vec<(usize, Span)>,
     /// The protection of an open page.
     access: i32,
     /// The kernel has run out of memory areas. Everything is open, for good.
-    overwhelmed: bool,
+    out_of_areas: bool,
 }
 
-impl Shield {
+impl Guards {
     pub fn new(executable: bool) -> Self {
         let access = READ_WRITE | if executable { libc::PROT_EXEC } else { 0 };
-        Self { runs: Runs::default(), windows: Vec::new(), access, overwhelmed: false }
+        Self { runs: Runs::default(), windows: Vec::new(), access, out_of_areas: false }
     }
 
-    pub fn is_overwhelmed(&self) -> bool {
-        self.overwhelmed
+    pub fn is_out_of_areas(&self) -> bool {
+        self.out_of_areas
     }
 
     pub fn guard_at(&self, address: usize) -> Guard {
@@ -93,7 +93,7 @@ impl Shield {
         if guard == Guard::Open {
             let guarded = self.guarded(pages);
             guarded.into_iter().for_each(|run| self.change(run, guard));
-        } else if !pages.is_empty() && !self.overwhelmed && !is_so() {
+        } else if !pages.is_empty() && !self.out_of_areas && !is_so() {
             self.change(pages, guard);
         }
     }
@@ -129,8 +129,8 @@ impl Shield {
             let rests = [Span { end: window.begin, ..pages }, Span { begin: window.end, ..pages }];
             return rests.into_iter().filter(|rest| !rest.is_empty()).for_each(|rest| self.apply(rest, guard));
         }
-        if !protect(pages, guard, self.access) && !self.overwhelmed {
-            self.overwhelmed = true;
+        if !protect(pages, guard, self.access) && !self.out_of_areas {
+            self.out_of_areas = true;
             // Opening a run merges areas, which makes room for the others.
             let runs: Vec<_> = std::mem::take(&mut self.runs).within(Span::EVERYTHING).collect();
             runs.into_iter()
