@@ -293,6 +293,8 @@ fn picks(instruction: &Instruction) -> Option<Usage> {
         immediate.filter(|bits| bits % 8 == 0 && bits / 8 < size as u64).map(|bits| each(size, 1 << (bits / 8)))
     };
     let (bytes, grain) = match instruction.mnemonic() {
+        // A reversal keeps every lane.
+        Pshufd | Vpshufd | Shufps | Vshufps | Vpermilps | Vpermq | Vpermpd if immediate == Some(0x1b) => return None,
         Shufps | Vshufps if immediate == Some(0x88) => (each(8, 0x0f), 4),
         Shufps | Vshufps if immediate == Some(0xdd) => (each(8, 0xf0), 4),
         Unpcklpd | Vunpcklpd | Punpcklqdq | Vpunpcklqdq => (each(16, 0x00ff), 4),
@@ -340,11 +342,12 @@ mod tests {
 
     #[test]
     fn a_vector_is_classed_by_what_follows_its_load() {
-        let [load, pass_on, store, add] = ["0f1007", "0f28c8", "0f110e", "0f58d0"];
+        let [load, pass_on, store, add, reverse] = ["0f1007", "0f28c8", "0f110e", "0f58d0", "660f70c01b"];
         let [even, odd, and, compare_others] = ["0fc6c288", "0fc6cadd", "660fdbc3", "660f76dc"];
         assert_eq!(usage(&[load, pass_on, store]), Usage::Copied);
         assert_eq!(usage(&[load, pass_on, store, add]), Usage::Computed);
         assert_eq!(usage(&[load, even, add]), EVEN_WORDS);
+        assert_eq!(usage(&[load, reverse, add]), Usage::Computed);
         assert_eq!(usage(&[load, pass_on, even, odd]), Usage::Picked { bytes: u64::MAX, grain: 4 });
         assert_eq!(usage(&[load, and, add]), Usage::Picked { bytes: 0x1111, grain: 1 });
         assert_eq!(usage(&[load, compare_others, and, add]), Usage::Conditional);
