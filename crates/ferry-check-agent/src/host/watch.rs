@@ -167,10 +167,14 @@ impl Host {
         let has_written =
             |byte: usize| now[byte - page.begin] != before[byte - page.begin] || touched.written.has(byte);
         for (mapping, part) in self.mappings.watched(page) {
-            let has_changed = now[part.offsets_from(page.begin)] != before[part.offsets_from(page.begin)]
-                || touched.written.has_any(part);
-            let outdates = |byte| has_written(byte) && !self.is_attached_by_hand(mapping, byte);
-            if has_changed && mapping.outdate(&self.store.arena, part, outdates) {
+            if now[part.offsets_from(page.begin)] == before[part.offsets_from(page.begin)]
+                && !touched.written.has_any(part)
+            {
+                continue;
+            }
+            let has_pointers = part.range().step_by(8).any(|byte| self.is_attached_by_hand(mapping, byte));
+            let outdates = |byte| has_written(byte) && !(has_pointers && self.is_attached_by_hand(mapping, byte));
+            if mapping.outdate(&self.store.arena, part, outdates) {
                 self.memories[mapping.device].review(mapping.on_device(part));
                 if let Some((span, code)) = touched.first_write.filter(|(span, _)| span.overlaps(part)) {
                     let place = Place::Code { process: std::process::id(), stack: vec![code], directive: None };
