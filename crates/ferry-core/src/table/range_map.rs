@@ -159,14 +159,15 @@ impl<V: Copy + Default> RangeMap<V> {
     #[inline(always)]
     fn descend(&self, key: usize) -> u32 {
         let mut id = self.root;
-        for _ in 0..self.height {
+        for depth in 0..self.height {
             let branch = &self.branches[id];
+            if depth > 1 {
+                prefetch(branch);
+            }
             id = branch.values[branch.rank(key) % FAN];
         }
         if self.height > 1 {
-            // A leaf of so large a tree is seldom cached, and its lines would otherwise be missed one after another.
-            let leaf = HostAddr::of(&self.leaves[id]);
-            (0..=size_of::<Leaf<V>>()).step_by(64).for_each(|offset| (leaf + offset).prefetch());
+            prefetch(&self.leaves[id]);
         }
         id
     }
@@ -356,6 +357,12 @@ impl<V: Copy + Default> RangeMap<V> {
             self.branches.vacant.push(child);
         }
     }
+}
+
+/// A node two levels down is seldom cached, and its lines would otherwise be missed one after another.
+#[inline(always)]
+fn prefetch<T>(node: &T) {
+    (0..=size_of::<T>()).step_by(64).for_each(|offset| (HostAddr::of(node) + offset).prefetch());
 }
 
 impl<V: Copy> Leaf<V> {
