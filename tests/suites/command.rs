@@ -88,6 +88,13 @@ fn run_says_why_a_program_cannot_start() {
 }
 
 #[test]
+fn run_says_when_its_choice_of_device_leaves_none() {
+    let done = command(&["run", "--device", "cuda"]).arg(&*PROBE).output().unwrap();
+    let text = String::from_utf8(done.stderr).unwrap();
+    assert!(!done.status.success() && text.contains("FERRY_DEVICE has chosen another kind"), "{text}");
+}
+
+#[test]
 fn run_finds_a_program_without_path() {
     assert_eq!(output(command(&["run", "--info", "-1", "echo", "found"]).env_remove("PATH")).unwrap(), "found\n");
 }
