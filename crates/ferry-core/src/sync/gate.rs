@@ -1,7 +1,8 @@
+//! Where a thread waits for another's transfer. It reads the epoch, looks, and if it must, waits for the next one.
+
 use super::atomic::{AtomicU32, Ordering::SeqCst};
 use super::{Condvar, Mutex, MutexGuard, spin_until, unpoisoned};
 
-/// Where a thread waits for another's transfer. It reads the epoch, looks, and if it must, waits for the next one.
 #[derive(Default)]
 pub struct Gate {
     epoch: AtomicU32,
