@@ -83,6 +83,8 @@ macro_rules! entry_points {
 }
 
 pub type Reduce = unsafe extern "C" fn(Loc, c_int, c_int, usize, *mut c_void, *const c_void, *mut c_void) -> c_int;
+/// Takes a schedule, both bounds, the step and the chunk.
+pub type DispatchInit<Index, Step> = unsafe extern "C" fn(Loc, c_int, c_int, Index, Index, Step, Step);
 
 entry_points! {
     __kmpc_get_target_offload: extern "C" fn() -> c_int;
@@ -91,8 +93,13 @@ entry_points! {
     __kmpc_end_serialized_parallel: unsafe extern "C" fn(Loc, c_int);
     __kmpc_barrier: unsafe extern "C" fn(Loc, c_int);
     __kmpc_push_num_threads: unsafe extern "C" fn(Loc, c_int, c_int);
+    __kmpc_push_proc_bind: unsafe extern "C" fn(Loc, c_int, c_int);
     __kmpc_set_thread_limit: unsafe extern "C" fn(Loc, c_int, c_int);
     __kmpc_fork_call: unsafe extern "C" fn(Loc, c_int, Microtask, ...);
+    __kmpc_dispatch_init_4: DispatchInit<i32, i32>;
+    __kmpc_dispatch_init_4u: DispatchInit<u32, i32>;
+    __kmpc_dispatch_init_8: DispatchInit<i64, i64>;
+    __kmpc_dispatch_init_8u: DispatchInit<u64, i64>;
     __kmpc_reduce: Reduce;
     __kmpc_reduce_nowait: Reduce;
     __kmpc_end_reduce: unsafe extern "C" fn(Loc, c_int, *mut c_void);
@@ -113,6 +120,7 @@ entry_points! {
     omp_get_max_threads: extern "C" fn() -> c_int;
     omp_get_num_procs: extern "C" fn() -> c_int;
     omp_get_num_threads: extern "C" fn() -> c_int;
+    omp_get_proc_bind: extern "C" fn() -> c_int;
     omp_get_schedule: unsafe extern "C" fn(*mut c_int, *mut c_int);
     omp_get_team_size: extern "C" fn(c_int) -> c_int;
     omp_get_teams_thread_limit: extern "C" fn() -> c_int;

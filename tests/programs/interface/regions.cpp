@@ -70,6 +70,45 @@ RUN(thread_limit_without_teams) {
   CHECK(omp_get_num_threads() == 4);
 }
 
+// run: thread_limit_of_teams
+RUN(thread_limit_of_teams) {
+#pragma omp target teams num_teams(3) thread_limit(1000)
+#pragma omp parallel
+  CHECK(omp_get_thread_limit() == 1000 && omp_get_num_threads() <= omp_get_num_procs());
+}
+
+// run: lists_count_levels_from_the_region
+// env: OMP_NUM_THREADS=2,3,4 OMP_PROC_BIND=primary,spread OMP_PLACES=threads OMP_WAIT_POLICY=passive
+RUN(lists_count_levels_from_the_region) {
+#pragma omp parallel num_threads(1)
+#pragma omp target
+  {
+    int place = omp_get_place_num(), never = 0;
+    CHECK(omp_get_max_threads() == 2 && omp_get_proc_bind() == omp_proc_bind_master);
+#pragma omp parallel
+    {
+      CHECK(omp_get_num_threads() == 2 && omp_get_max_threads() == 3 && omp_get_place_num() == place);
+#pragma omp parallel if (never)
+      CHECK(omp_get_max_threads() == 4 && omp_get_proc_bind() == omp_proc_bind_spread);
+    }
+#pragma omp parallel proc_bind(spread)
+    CHECK(omp_get_thread_num() == 0 || omp_get_num_places() == 1 || omp_get_place_num() != place);
+  }
+}
+
+// The first iteration is slow, so that a thread which has run the last one looks for more.
+template <class Index> static void dynamic_loop() {
+  Index last = 0;
+#pragma omp target parallel for schedule(dynamic) lastprivate(last) num_threads(2) map(tofrom : last)
+  for (Index i = 0; i < 40; i++) usleep(i == 0 ? 20000 : 0), last = i;
+  CHECK(last == 39);
+}
+
+// run: lastprivate_of_dynamic_loops
+RUN(lastprivate_of_dynamic_loops) {
+  dynamic_loop<int>(), dynamic_loop<unsigned>(), dynamic_loop<long>(), dynamic_loop<unsigned long>();
+}
+
 // run: task_constructs
 RUN(task_constructs) {
   long sum = 0;

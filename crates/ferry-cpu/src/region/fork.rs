@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use ferry_libomp::{Loc, Microtask};
 
-use super::{Context, global_thread, libomp, replacements, with_context};
+use super::{Context, Initial, ParallelClauses, global_thread, libomp, replacements, with_context};
 use crate::call;
 
 pub fn replacement(name: &[u8], image_has_tasks: bool) -> Option<usize> {
@@ -17,6 +17,7 @@ pub fn replacement(name: &[u8], image_has_tasks: bool) -> Option<usize> {
         b"__kmpc_fork_call_if" => fork_call_if,
         b"__kmpc_serialized_parallel" => serialized_parallel,
         b"__kmpc_push_num_threads" => push_num_threads,
+        b"__kmpc_push_proc_bind" => push_proc_bind,
     }
 }
 
@@ -87,18 +88,22 @@ impl Outlined<'_> {
     }
 }
 
-/// Runs `body` on each thread of a new libomp team. With `threads` at zero, libomp chooses their number.
+/// Runs `body` on each thread of a new libomp team.
 ///
 /// # Safety
 /// `body` is shared between those threads.
-pub unsafe fn on_threads<F: Fn(&c_int, &c_int)>(location: Loc, threads: c_int, body: F) {
+pub unsafe fn on_threads<F: Fn(&c_int, &c_int)>(location: Loc, clauses: ParallelClauses, body: F) {
     extern "C" fn microtask<F: Fn(&c_int, &c_int)>(global_thread: &c_int, team_thread: &c_int, body: &F) {
         body(global_thread, team_thread);
     }
+    let binding = Some(clauses.proc_bind).filter(|&it| it != 0).or_else(|| Initial::get().binding_by_level.inherited());
     // SAFETY: the microtask takes the one argument that is passed, which outlives the fork.
     unsafe {
-        if threads > 0 {
-            libomp!(__kmpc_push_num_threads(location, global_thread(), threads));
+        if clauses.num_threads > 0 {
+            libomp!(__kmpc_push_num_threads(location, global_thread(), clauses.num_threads));
+        }
+        if let Some(binding) = binding {
+            libomp!(__kmpc_push_proc_bind(location, global_thread(), binding));
         }
         libomp!(__kmpc_fork_call(location, 1, microtask::<F> as Microtask, &raw const body));
     }
@@ -109,14 +114,27 @@ extern "C" fn global_thread_num(_: Loc) -> c_int {
     with_context(|_| global_thread())
 }
 
-extern "C" fn push_num_threads(_: Loc, _: c_int, threads: c_int) {
-    with_context(|context| context.threads_wanted.set(threads));
+extern "C" fn push_num_threads(_: Loc, _: c_int, num_threads: c_int) {
+    with_context(|context| context.parallel_clauses.update(|clauses| ParallelClauses { num_threads, ..clauses }));
+}
+
+extern "C" fn push_proc_bind(_: Loc, _: c_int, proc_bind: c_int) {
+    with_context(|context| context.parallel_clauses.update(|clauses| ParallelClauses { proc_bind, ..clauses }));
+}
+
+/// Gives a thread that has just entered a parallel region the number of threads that is listed for its level.
+#[inline]
+fn set_listed_threads() {
+    if let Some(threads) = Initial::get().threads_by_level.listed() {
+        libomp!(omp_set_num_threads(threads));
+    }
 }
 
 unsafe extern "C" fn serialized_parallel(location: Loc, thread: c_int) {
-    with_context(|context| context.threads_wanted.take());
+    with_context(|context| context.parallel_clauses.take());
     // SAFETY: the image's own call, passed on.
-    unsafe { libomp!(__kmpc_serialized_parallel(location, thread)) }
+    unsafe { libomp!(__kmpc_serialized_parallel(location, thread)) };
+    set_listed_threads();
 }
 
 variadic_entry!(fork_call => fork_frame::<false>);
@@ -149,18 +167,19 @@ unsafe extern "C" fn fork_call_if(
 
 unsafe fn fork(location: Loc, body: &Outlined<'_>, tasks: bool) {
     with_context(|context| {
-        let (team, width) = (context.team.get(), context.width);
-        let threads = match (context.threads_wanted.take(), width) {
+        let (team, width, clauses) = (context.team.get(), context.width, context.parallel_clauses.take());
+        let num_threads = match (clauses.num_threads, width) {
             (wanted, 0) => wanted,
             (..=0, width) => libomp!(omp_get_max_threads()).min(width),
             (wanted, width) => wanted.min(width),
         };
         // The threads share what is left of the limit for forks of their own.
-        let width = if width == 0 { 0 } else { (width / threads).max(1) };
+        let width = if width == 0 { 0 } else { (width / num_threads).max(1) };
         // SAFETY: the compiler outlined the body to be run by a team.
         unsafe {
-            on_threads(location, threads, |global_thread, team_thread| {
+            on_threads(location, ParallelClauses { num_threads, ..clauses }, |global_thread, team_thread| {
                 Context { width, ..Context::new(team, true) }.scope(|| {
+                    set_listed_threads();
                     body.run(global_thread, team_thread);
                     if tasks {
                         // Left to libomp's own barrier, tasks would run after their thread has lost its context.

@@ -8,25 +8,54 @@ use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use super::libomp;
+use super::queries::get_level;
 
 /// `omp_sched_t`.
 const SCHEDULES: [(&str, c_int); 4] = [("static", 1), ("dynamic", 2), ("guided", 3), ("auto", 4)];
 const MONOTONIC: c_int = c_int::MIN;
+/// `omp_proc_bind_t`.
+const BINDINGS: [(&str, c_int); 4] = [("primary", 2), ("master", 2), ("close", 3), ("spread", 4)];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Initial {
     pub threads: c_int,
     dynamic: c_int,
     max_active_levels: c_int,
     schedule: (c_int, c_int),
     pub cores: c_int,
+    pub threads_by_level: ByLevel,
+    pub binding_by_level: ByLevel,
+}
+
+/// A variable that lists a value for each level of nesting, as `OMP_NUM_THREADS=4,2` does. libomp counts those levels
+/// from the program's start, and a region counts them from its own. It is empty unless there are several values.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ByLevel(Vec<c_int>);
+
+impl ByLevel {
+    fn read(text: &str, value: impl Fn(&str) -> Option<c_int>) -> Self {
+        let values: Option<Vec<_>> = text.split(',').map(value).collect();
+        Self(values.filter(|values| values.len() > 1).unwrap_or_default())
+    }
+
+    /// The value at the calling thread's level, if the list is that long.
+    #[inline]
+    pub fn listed(&self) -> Option<c_int> {
+        if self.0.is_empty() { None } else { self.0.get(get_level() as usize).copied() }
+    }
+
+    /// As [`listed`](Self::listed), but the last value serves all deeper levels.
+    #[inline]
+    pub fn inherited(&self) -> Option<c_int> {
+        self.listed().or(self.0.last().copied())
+    }
 }
 
 impl Initial {
-    pub fn get() -> Self {
+    pub fn get() -> &'static Self {
         static INITIAL: OnceLock<Initial> = OnceLock::new();
         // This enters the dynamic loader, so threads race to it instead of waiting for each other.
-        *INITIAL.get().unwrap_or_else(|| {
+        INITIAL.get().unwrap_or_else(|| {
             // A library's constructor may offload, and the loader is then locked against the region's other threads.
             ferry_libomp::look_up_all();
             let initial = Self::read(|name| std::env::var(name).ok(), libomp!(omp_get_num_procs()));
@@ -44,7 +73,8 @@ impl Initial {
 
         let (modifier, schedule) = schedule.split_once(':').unwrap_or(("", &schedule));
         let (kind, chunk) = schedule.split_once(',').unwrap_or((schedule, ""));
-        let kind = SCHEDULES.iter().find(|&&(name, _)| name == kind).map_or(1, |&(_, kind)| kind);
+        let named = |names: &[(&str, c_int)], text: &str| names.iter().find(|it| it.0 == text).map(|it| it.1);
+        let kind = named(&SCHEDULES, kind).unwrap_or(1);
         let modifier = if modifier == "monotonic" { MONOTONIC } else { 0 };
         Self {
             threads: threads.split(',').next().and_then(positive).unwrap_or(cores),
@@ -52,6 +82,8 @@ impl Initial {
             max_active_levels: levels.parse().ok().filter(|&it| it >= 0).unwrap_or(if nests { c_int::MAX } else { 1 }),
             schedule: (kind | modifier, positive(chunk).unwrap_or((kind != 1).into())),
             cores,
+            threads_by_level: ByLevel::read(&threads, positive),
+            binding_by_level: ByLevel::read(&binding, |text| named(&BINDINGS, text)),
         }
     }
 
@@ -81,12 +113,29 @@ fn the_environment_is_read_as_libomp_reads_it() {
     let read = |pairs: &[(&str, &str)]| {
         Initial::read(|name| pairs.iter().find(|(known, _)| *known == name).map(|(_, value)| value.to_string()), 6)
     };
-    let unset = Initial { threads: 6, dynamic: 0, max_active_levels: 1, schedule: (1, 0), cores: 6 };
+    let (threads_by_level, binding_by_level) = Default::default();
+    let unset = Initial {
+        threads: 6,
+        dynamic: 0,
+        max_active_levels: 1,
+        schedule: (1, 0),
+        cores: 6,
+        threads_by_level,
+        binding_by_level,
+    };
     assert_eq!(read(&[]), unset);
     assert_eq!(read(&[("OMP_NUM_THREADS", "-3"), ("OMP_SCHEDULE", "fast"), ("OMP_MAX_ACTIVE_LEVELS", "x")]), unset);
     assert_eq!(
         read(&[("OMP_NUM_THREADS", " 4, 2"), ("OMP_DYNAMIC", "TRUE"), ("OMP_SCHEDULE", "monotonic: Guided , 5")]),
-        Initial { threads: 4, dynamic: 1, max_active_levels: c_int::MAX, schedule: (3 | MONOTONIC, 5), cores: 6 }
+        Initial {
+            threads: 4,
+            dynamic: 1,
+            max_active_levels: c_int::MAX,
+            schedule: (3 | MONOTONIC, 5),
+            threads_by_level: ByLevel(vec![4, 2]),
+            ..unset
+        }
     );
+    assert_eq!(read(&[("OMP_PROC_BIND", "Spread, close")]).binding_by_level, ByLevel(vec![4, 3]));
     assert_eq!(read(&[("OMP_NESTED", "true"), ("OMP_MAX_ACTIVE_LEVELS", "3")]).max_active_levels, 3);
 }

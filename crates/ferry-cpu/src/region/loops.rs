@@ -1,5 +1,7 @@
-//! Loops with a static schedule: `distribute`, and `for` too, since its shares are plain arithmetic and some builds of
-//! libomp format a trace message for each.
+//! Worksharing loops.
+//!
+//! Static schedules are worked out here: `distribute`, and `for` too, since its shares are plain arithmetic and some
+//! builds of libomp format a trace message for each. The other schedules are libomp's.
 
 use std::ffi::c_int;
 
@@ -14,15 +16,23 @@ pub fn replacement(name: &[u8]) -> Option<usize> {
         b"__kmpc_for_static_init_8" => __kmpc_for_static_init_8,
         b"__kmpc_for_static_init_8u" => __kmpc_for_static_init_8u,
         b"__kmpc_for_static_fini" => static_fini,
+        b"__kmpc_dispatch_init_4" => __kmpc_dispatch_init_4,
+        b"__kmpc_dispatch_init_4u" => __kmpc_dispatch_init_4u,
+        b"__kmpc_dispatch_init_8" => __kmpc_dispatch_init_8,
+        b"__kmpc_dispatch_init_8u" => __kmpc_dispatch_init_8u,
     }
 }
 
+// libomp's numbers for schedules.
 const CHUNKED: c_int = 33;
+const DYNAMIC: c_int = 35;
 /// One block for each thread, in multiples of the chunk, which is the `simd` width.
 const SIMD: c_int = 45;
 const DISTRIBUTE_CHUNKED: c_int = 91;
 const DISTRIBUTE: c_int = 92;
-const MODIFIERS: c_int = 3 << 29;
+const MONOTONIC: c_int = 1 << 29;
+const NONMONOTONIC: c_int = 1 << 30;
+const MODIFIERS: c_int = MONOTONIC | NONMONOTONIC;
 
 /// The caller's part of a loop, as a team or as a thread.
 fn share(schedule: c_int, iterations: u64, chunk: u64) -> Share {
@@ -102,6 +112,33 @@ static_init! {
     __kmpc_for_static_init_4u: u32, i32;
     __kmpc_for_static_init_8: i64, i64;
     __kmpc_for_static_init_8u: u64, i64;
+}
+
+/// In a nonmonotonic dynamic loop, libomp lets a thread that has run the last chunk steal earlier ones, and the value
+/// of a `lastprivate` variable is then lost. The call does not say whether there is one, so no loop is run that way.
+macro_rules! dispatch_init {
+    ($($name:ident: $index:ty, $step:ty;)*) => {$(
+        unsafe extern "C" fn $name(
+            location: Loc,
+            thread: c_int,
+            schedule: c_int,
+            lower: $index,
+            upper: $index,
+            step: $step,
+            chunk: $step,
+        ) {
+            let schedule = if schedule & !MODIFIERS == DYNAMIC { DYNAMIC | MONOTONIC } else { schedule };
+            // SAFETY: the image's own call, with a schedule that is always allowed in place of its own.
+            unsafe { libomp!($name(location, thread, schedule, lower, upper, step, chunk)) }
+        }
+    )*};
+}
+
+dispatch_init! {
+    __kmpc_dispatch_init_4: i32, i32;
+    __kmpc_dispatch_init_4u: u32, i32;
+    __kmpc_dispatch_init_8: i64, i64;
+    __kmpc_dispatch_init_8u: u64, i64;
 }
 
 #[test]

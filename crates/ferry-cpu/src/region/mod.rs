@@ -72,7 +72,23 @@ struct Team<'a> {
     active_level: c_int,
     number: c_int,
     count: c_int,
-    /// Zero leaves the limit to libomp.
+    /// What `omp_get_thread_limit` answers, and the most threads that the team really gets, which is less when it
+    /// shares the cores with others. Zero leaves either to libomp.
+    thread_limit: c_int,
+    max_threads: c_int,
+}
+
+/// Zero stands for a clause that is not given.
+#[derive(Clone, Copy, Default)]
+struct ParallelClauses {
+    num_threads: c_int,
+    proc_bind: c_int,
+}
+
+/// Zero stands for a clause that is not given.
+#[derive(Clone, Copy, Default)]
+struct TeamsClauses {
+    num_teams: c_int,
     thread_limit: c_int,
 }
 
@@ -81,11 +97,11 @@ struct Context<'a> {
     team: Cell<Team<'a>>,
     /// Whether libomp has been given a team for this thread yet.
     begun: Cell<bool>,
-    /// The share of the thread limit that a fork from here may use; zero for any number.
+    /// The share of the team's threads that a fork from here may use; zero for any number.
     width: c_int,
-    /// The clauses for the next fork: `num_threads`, or `num_teams` and `thread_limit`.
-    threads_wanted: Cell<c_int>,
-    teams_wanted: Cell<(c_int, c_int)>,
+    /// The clauses for the next fork: that of a `parallel` construct, or that of a `teams` construct.
+    parallel_clauses: Cell<ParallelClauses>,
+    teams_clauses: Cell<TeamsClauses>,
     /// For the initial thread of a team that runs beside others: the lock of their reductions.
     league: Option<&'a AtomicBool>,
 }
@@ -97,13 +113,12 @@ thread_local! {
 impl<'a> Context<'a> {
     #[inline]
     fn new(team: Team<'a>, begun: bool) -> Self {
-        let (threads_wanted, teams_wanted) = Default::default();
         Self {
             team: Cell::new(team),
             begun: Cell::new(begun),
-            width: team.thread_limit,
-            threads_wanted,
-            teams_wanted,
+            width: team.max_threads,
+            parallel_clauses: Cell::default(),
+            teams_clauses: Cell::default(),
             league: None,
         }
     }
@@ -149,7 +164,7 @@ pub fn run(controls: &Controls, kernel: impl FnOnce()) {
 impl<'a> Team<'a> {
     #[inline]
     fn sole(controls: &'a Controls) -> Self {
-        Self { controls, level: 0, active_level: 0, number: 0, count: 1, thread_limit: 0 }
+        Self { controls, level: 0, active_level: 0, number: 0, count: 1, thread_limit: 0, max_threads: 0 }
     }
 }
 

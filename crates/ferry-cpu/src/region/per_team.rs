@@ -9,7 +9,7 @@ use ferry_abi::Geometry;
 use ferry_device::Launch;
 
 use super::teams::run_league;
-use super::{Context, Controls, Initial, Team, with_context};
+use super::{Context, Controls, Initial, Team, TeamsClauses, with_context};
 use crate::call;
 use crate::kernel::{Handle, Kind};
 
@@ -25,12 +25,14 @@ pub unsafe fn run(controls: &Controls, launch: Launch<'_>) {
         [teams.into(), threads.into(), trip_count].map(|count: u64| count.try_into().unwrap_or(c_int::MAX));
     if teams == 1 {
         // There may be no `teams` construct at all, so `num_threads` is not held to the number of cores.
-        return Context::new(Team { thread_limit, ..Team::sole(controls) }, false).run_initial_thread(kernel);
+        let team = Team { thread_limit, max_threads: thread_limit, ..Team::sole(controls) };
+        return Context::new(team, false).run_initial_thread(kernel);
     }
     super::run(controls, || {
         with_context(|region| {
             let spread = teams == 0 && handle.kind() == Kind::SerialTeams && controls.max_teams() == 0;
-            region.teams_wanted.set((if spread { trips.min(Initial::get().threads) } else { teams }, thread_limit));
+            let num_teams = if spread { trips.min(Initial::get().threads) } else { teams };
+            region.teams_clauses.set(TeamsClauses { num_teams, thread_limit });
             // SAFETY: the kernel is written to be run by several teams at once.
             unsafe { run_league(ferry_libomp::here(), region, |_| kernel()) }
         });

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ferry_device::DeviceNum;
 
-use super::{libomp, replacements, with_context};
+use super::{Initial, Team, libomp, replacements, with_context};
 
 pub fn replacement(name: &[u8], number: DeviceNum) -> Option<usize> {
     if name == b"omp_get_device_num" {
@@ -22,6 +22,7 @@ pub fn replacement(name: &[u8], number: DeviceNum) -> Option<usize> {
         b"omp_get_num_teams" => get_num_teams,
         b"omp_get_thread_limit" => get_thread_limit,
         b"omp_get_max_threads" => get_max_threads,
+        b"omp_get_proc_bind" => get_proc_bind,
         b"omp_get_max_active_levels" => get_max_active_levels,
         b"omp_set_max_active_levels" => set_max_active_levels,
         b"omp_get_nested" => get_nested,
@@ -87,7 +88,7 @@ extern "C" fn is_initial_device() -> c_int {
     0
 }
 
-extern "C" fn get_level() -> c_int {
+pub(super) extern "C" fn get_level() -> c_int {
     with_context(|context| libomp!(omp_get_level()) - context.team.get().level)
 }
 
@@ -124,19 +125,28 @@ extern "C" fn get_num_teams() -> c_int {
     with_context(|context| context.team.get().count)
 }
 
-fn within_team_limit(ask: impl FnOnce() -> c_int) -> c_int {
-    with_context(|context| match context.team.get().thread_limit {
+/// libomp's answer, held to one of the team's limits.
+fn at_most(limit: impl FnOnce(Team<'_>) -> c_int, ask: impl FnOnce() -> c_int) -> c_int {
+    with_context(|context| match limit(context.team.get()) {
         0 => ask(),
         limit => ask().min(limit),
     })
 }
 
 extern "C" fn get_thread_limit() -> c_int {
-    within_team_limit(|| libomp!(omp_get_thread_limit()))
+    at_most(|team| team.thread_limit, || libomp!(omp_get_thread_limit()))
 }
 
 extern "C" fn get_max_threads() -> c_int {
-    within_team_limit(|| libomp!(omp_get_max_threads()))
+    at_most(|team| team.max_threads, || libomp!(omp_get_max_threads()))
+}
+
+extern "C" fn get_proc_bind() -> c_int {
+    match libomp!(omp_get_proc_bind()) {
+        // Binding is off, whatever the variable lists.
+        0 => 0,
+        binding => Initial::get().binding_by_level.inherited().unwrap_or(binding),
+    }
 }
 
 extern "C" fn get_max_active_levels() -> c_int {

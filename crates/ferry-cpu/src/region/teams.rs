@@ -11,7 +11,9 @@ use std::sync::atomic::{AtomicBool, AtomicI64};
 use ferry_libomp::{Loc, Microtask};
 
 use super::fork::{Frame, Outlined, on_threads, variadic_entry};
-use super::{Context, Controls, Initial, Team, global_thread, libomp, replacements, with_context};
+use super::{
+    Context, Controls, Initial, ParallelClauses, Team, TeamsClauses, global_thread, libomp, replacements, with_context,
+};
 
 pub fn replacement(name: &[u8]) -> Option<usize> {
     replacements! { name;
@@ -43,8 +45,8 @@ impl Controls {
     }
 }
 
-extern "C" fn push_num_teams(_: Loc, _: c_int, teams: c_int, thread_limit: c_int) {
-    with_context(|context| context.teams_wanted.set((teams, thread_limit)));
+extern "C" fn push_num_teams(_: Loc, _: c_int, num_teams: c_int, thread_limit: c_int) {
+    with_context(|context| context.teams_clauses.set(TeamsClauses { num_teams, thread_limit }));
 }
 
 extern "C" fn push_num_teams_51(location: Loc, thread: c_int, least: c_int, most: c_int, thread_limit: c_int) {
@@ -66,16 +68,17 @@ unsafe extern "C" fn fork_teams_frame(location: Loc, count: c_int, microtask: Mi
 /// # Safety
 /// `body` is shared between those threads.
 pub(super) unsafe fn run_league(location: Loc, region: &Context<'_>, body: impl Fn(&c_int)) {
-    let (outer, (teams, limit)) = (region.team.get(), region.teams_wanted.take());
+    let (outer, clauses) = (region.team.get(), region.teams_clauses.take());
     let (controls, initial) = (outer.controls, Initial::get());
-    let count = if teams > 0 { teams } else { controls.max_teams().max(1) };
-    let limit = if limit > 0 { limit } else { controls.teams_thread_limit() };
+    let count = if clauses.num_teams > 0 { clauses.num_teams } else { controls.max_teams().max(1) };
+    let limit = if clauses.thread_limit > 0 { clauses.thread_limit } else { controls.teams_thread_limit() };
 
     // `OMP_NUM_THREADS` says how much of the machine to use, unless a thread limit asks for more.
     let cores = controls.team_threads.map_or(initial.cores, |threads| threads.min(c_int::MAX as usize) as c_int).max(1);
     let side_by_side = count.min(cores).min(initial.threads);
     let threads = if limit > 0 { limit.min(cores / side_by_side) } else { cores.min(initial.threads) / side_by_side };
-    let team = Team { count, thread_limit: threads.max(1), ..outer };
+    let max_threads = threads.max(1);
+    let team = Team { count, thread_limit: limit.max(max_threads), max_threads, ..outer };
 
     if count == 1 {
         // The region's own initial thread serves as the team's.
@@ -92,8 +95,9 @@ pub(super) unsafe fn run_league(location: Loc, region: &Context<'_>, body: impl 
             context.run_initial_thread(|| body(thread));
         }
     };
+    let clauses = ParallelClauses { num_threads: side_by_side, ..ParallelClauses::default() };
     // SAFETY: the closure shares only atomics and the outlined body.
-    unsafe { on_threads(location, side_by_side, run_teams) }
+    unsafe { on_threads(location, clauses, run_teams) }
 }
 
 /// The answer that tells compiled code to add its own result to the original, and then to end the reduction.
