@@ -86,27 +86,35 @@ impl Queue for CpuQueue {
 impl CpuQueue {
     #[inline(never)]
     unsafe fn launch_as_region(&mut self, launch: Launch<'_>) -> Result<()> {
-        let handle = Handle(launch.kernel);
         // SAFETY: the caller promised the right arguments.
         unsafe {
-            match handle.kind() {
-                _ if launch.nowait => self.launch_on_partner(launch)?,
-                Kind::PerTeam | Kind::SerialTeams => region::per_team::run(&self.controls, launch),
-                _ => region::run(&self.controls, || call::with_words(handle.function(), launch.arguments)),
+            if launch.nowait {
+                return self.launch_on_partner(launch);
             }
+            self.run_region(launch);
         }
         Ok(())
     }
 
+    #[inline(always)]
+    unsafe fn run_region(&self, launch: Launch<'_>) {
+        let handle = Handle(launch.kernel);
+        // SAFETY: the caller promised the right arguments.
+        unsafe {
+            match handle.kind() {
+                Kind::PerTeam | Kind::SerialTeams => region::per_team::run(&self.controls, launch),
+                _ => {
+                    region::run(&self.controls, launch.nowait, || call::with_words(handle.function(), launch.arguments))
+                }
+            }
+        }
+    }
+
     #[inline(never)]
     unsafe fn launch_on_partner(&mut self, launch: Launch<'_>) -> Result<()> {
-        let mut result = Ok(());
         // SAFETY: the caller promised the right arguments, and a queue may change threads.
-        let handed_over = unsafe {
-            partner::run(|| result = self.launch(Launch { arguments: launch.arguments, nowait: false, ..launch }))
-        };
-        handed_over.map_err(|error| DeviceError::new(format!("cannot start a thread for the region: {error}")))?;
-        result
+        let handed_over = unsafe { partner::run(|| self.run_region(Launch { arguments: launch.arguments, ..launch })) };
+        handed_over.map_err(|error| DeviceError::new(format!("cannot start a thread for the region: {error}")))
     }
 
     #[inline(never)]

@@ -177,6 +177,17 @@ RUN(nowait_regions_overlap) {
   omp_target_free(flags, 0);
 }
 
+// run: nowait_region_leaves_a_core
+RUN(nowait_region_leaves_a_core) {
+  int cores = omp_get_num_procs() > 1 ? omp_get_num_procs() - 1 : 1;
+#pragma omp target teams nowait
+#pragma omp parallel
+  CHECK(omp_get_num_threads() == cores);
+#pragma omp target parallel nowait
+  CHECK(omp_get_num_threads() == cores);
+#pragma omp taskwait
+}
+
 // run: interop_waits_for_its_dependences
 RUN(interop_waits_for_its_dependences) {
   omp_interop_t object = omp_interop_none;

@@ -18,7 +18,7 @@ const BINDINGS: [(&str, c_int); 4] = [("primary", 2), ("master", 2), ("close", 3
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Initial {
-    pub threads: c_int,
+    pub threads: Option<c_int>,
     dynamic: c_int,
     max_active_levels: c_int,
     schedule: (c_int, c_int),
@@ -77,7 +77,7 @@ impl Initial {
         let kind = named(&SCHEDULES, kind).unwrap_or(1);
         let modifier = if modifier == "monotonic" { MONOTONIC } else { 0 };
         Self {
-            threads: threads.split(',').next().and_then(positive).unwrap_or(cores),
+            threads: threads.split(',').next().and_then(positive),
             dynamic: is_on(&dynamic).into(),
             max_active_levels: levels.parse().ok().filter(|&it| it >= 0).unwrap_or(if nests { c_int::MAX } else { 1 }),
             schedule: (kind | modifier, positive(chunk).unwrap_or((kind != 1).into())),
@@ -88,9 +88,9 @@ impl Initial {
     }
 
     /// Each setter makes libomp save its state, so only what differs is set.
-    pub fn restore(&self, active_level: c_int) {
-        if libomp!(omp_get_max_threads()) != self.threads {
-            libomp!(omp_set_num_threads(self.threads));
+    pub fn restore(&self, active_level: c_int, threads: c_int) {
+        if libomp!(omp_get_max_threads()) != threads {
+            libomp!(omp_set_num_threads(threads));
         }
         if libomp!(omp_get_dynamic()) != self.dynamic {
             libomp!(omp_set_dynamic(self.dynamic));
@@ -115,7 +115,7 @@ fn the_environment_is_read_as_libomp_reads_it() {
     };
     let (threads_by_level, binding_by_level) = Default::default();
     let unset = Initial {
-        threads: 6,
+        threads: None,
         dynamic: 0,
         max_active_levels: 1,
         schedule: (1, 0),
@@ -128,7 +128,7 @@ fn the_environment_is_read_as_libomp_reads_it() {
     assert_eq!(
         read(&[("OMP_NUM_THREADS", " 4, 2"), ("OMP_DYNAMIC", "TRUE"), ("OMP_SCHEDULE", "monotonic: Guided , 5")]),
         Initial {
-            threads: 4,
+            threads: Some(4),
             dynamic: 1,
             max_active_levels: c_int::MAX,
             schedule: (3 | MONOTONIC, 5),

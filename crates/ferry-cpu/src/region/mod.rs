@@ -67,6 +67,7 @@ impl Controls {
 #[derive(Clone, Copy)]
 struct Team<'a> {
     controls: &'a Controls,
+    nowait: bool,
     /// libomp's level and active level at the team's initial thread.
     level: c_int,
     active_level: c_int,
@@ -151,20 +152,31 @@ impl<'a> Context<'a> {
         self.begun.set(true);
         let (level, active_level) = (libomp!(omp_get_level()), libomp!(omp_get_active_level()));
         self.team.set(Team { level, active_level, ..self.team.get() });
-        initial.restore(active_level);
+        initial.restore(active_level, self.team.get().default_threads());
     }
 }
 
 /// Runs a kernel.
 #[inline]
-pub fn run(controls: &Controls, kernel: impl FnOnce()) {
-    Context::new(Team::sole(controls), false).run_initial_thread(kernel);
+pub fn run(controls: &Controls, nowait: bool, kernel: impl FnOnce()) {
+    Context::new(Team::sole(controls, nowait), false).run_initial_thread(kernel);
 }
 
 impl<'a> Team<'a> {
     #[inline]
-    fn sole(controls: &'a Controls) -> Self {
-        Self { controls, level: 0, active_level: 0, number: 0, count: 1, thread_limit: 0, max_threads: 0 }
+    fn sole(controls: &'a Controls, nowait: bool) -> Self {
+        Self { controls, nowait, level: 0, active_level: 0, number: 0, count: 1, thread_limit: 0, max_threads: 0 }
+    }
+
+    /// The cores that the region may fill. The thread that has started a `nowait` region keeps one: it works on, or
+    /// spins in `taskwait`, and a team that had to share its core would lose a time slice at each barrier.
+    fn cores(&self) -> c_int {
+        (Initial::get().cores - c_int::from(self.nowait)).max(1)
+    }
+
+    /// The number of threads that a region starts with.
+    fn default_threads(&self) -> c_int {
+        Initial::get().threads.unwrap_or_else(|| self.cores())
     }
 }
 
@@ -182,7 +194,7 @@ fn with_context<T>(body: impl FnOnce(&Context<'_>) -> T) -> T {
         // An image's constructors, and threads that a kernel has made itself, are in no region.
         None => {
             static NO_DEVICE: Controls = Controls::new(None);
-            body(&Context::new(Team::sole(&NO_DEVICE), true))
+            body(&Context::new(Team::sole(&NO_DEVICE, false), true))
         }
     }
 }

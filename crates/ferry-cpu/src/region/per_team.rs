@@ -9,7 +9,7 @@ use ferry_abi::Geometry;
 use ferry_device::Launch;
 
 use super::teams::run_league;
-use super::{Context, Controls, Initial, Team, TeamsClauses, with_context};
+use super::{Context, Controls, Team, TeamsClauses, with_context};
 use crate::call;
 use crate::kernel::{Handle, Kind};
 
@@ -25,13 +25,13 @@ pub unsafe fn run(controls: &Controls, launch: Launch<'_>) {
         [teams.into(), threads.into(), trip_count].map(|count: u64| count.try_into().unwrap_or(c_int::MAX));
     if teams == 1 {
         // There may be no `teams` construct at all, so `num_threads` is not held to the number of cores.
-        let team = Team { thread_limit, max_threads: thread_limit, ..Team::sole(controls) };
+        let team = Team { thread_limit, max_threads: thread_limit, ..Team::sole(controls, launch.nowait) };
         return Context::new(team, false).run_initial_thread(kernel);
     }
-    super::run(controls, || {
+    super::run(controls, launch.nowait, || {
         with_context(|region| {
             let spread = teams == 0 && handle.kind() == Kind::SerialTeams && controls.max_teams() == 0;
-            let num_teams = if spread { trips.min(Initial::get().threads) } else { teams };
+            let num_teams = if spread { trips.min(region.team.get().default_threads()) } else { teams };
             region.teams_clauses.set(TeamsClauses { num_teams, thread_limit });
             // SAFETY: the kernel is written to be run by several teams at once.
             unsafe { run_league(ferry_libomp::here(), region, |_| kernel()) }

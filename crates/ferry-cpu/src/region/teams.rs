@@ -12,7 +12,7 @@ use ferry_libomp::{Loc, Microtask};
 
 use super::fork::{Frame, Outlined, on_threads, variadic_entry};
 use super::{
-    Context, Controls, Initial, ParallelClauses, Team, TeamsClauses, global_thread, libomp, replacements, with_context,
+    Context, Controls, ParallelClauses, Team, TeamsClauses, global_thread, libomp, replacements, with_context,
 };
 
 pub fn replacement(name: &[u8]) -> Option<usize> {
@@ -69,14 +69,14 @@ unsafe extern "C" fn fork_teams_frame(location: Loc, count: c_int, microtask: Mi
 /// `body` is shared between those threads.
 pub(super) unsafe fn run_league(location: Loc, region: &Context<'_>, body: impl Fn(&c_int)) {
     let (outer, clauses) = (region.team.get(), region.teams_clauses.take());
-    let (controls, initial) = (outer.controls, Initial::get());
+    let (controls, default_threads) = (outer.controls, outer.default_threads());
     let count = if clauses.num_teams > 0 { clauses.num_teams } else { controls.max_teams().max(1) };
     let limit = if clauses.thread_limit > 0 { clauses.thread_limit } else { controls.teams_thread_limit() };
 
     // `OMP_NUM_THREADS` says how much of the machine to use, unless a thread limit asks for more.
-    let cores = controls.team_threads.map_or(initial.cores, |threads| threads.min(c_int::MAX as usize) as c_int).max(1);
-    let side_by_side = count.min(cores).min(initial.threads);
-    let threads = if limit > 0 { limit.min(cores / side_by_side) } else { cores.min(initial.threads) / side_by_side };
+    let cores = controls.team_threads.map_or(outer.cores(), |threads| threads.min(c_int::MAX as usize) as c_int).max(1);
+    let side_by_side = count.min(cores).min(default_threads);
+    let threads = if limit > 0 { limit.min(cores / side_by_side) } else { cores.min(default_threads) / side_by_side };
     let max_threads = threads.max(1);
     let team = Team { count, thread_limit: limit.max(max_threads), max_threads, ..outer };
 
