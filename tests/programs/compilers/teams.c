@@ -31,6 +31,11 @@ static void loops(int device) {
     for (size_t j = 0; j < 3; j++) hits[3 * i + j]++;
   for (int i = 0; i < N; i++) CHECK(hits[i] == (i < 6));
 
+  // Far more teams than threads, with none left out or run twice.
+#pragma omp target teams distribute parallel for num_teams(N - 3) dist_schedule(static, 1) device(device)
+  for (int i = 0; i < N; i++) hits[i]++, owner[i] = omp_get_team_num();
+  for (int i = 0; i < N; i++) CHECK(hits[i] == 1 + (i < 6) && owner[i] == i % (N - 3));
+
   // Outside a parallel construct, worksharing binds to the region's one thread.
 #pragma omp target device(device) map(tofrom : sum)
   {

@@ -96,6 +96,15 @@ pub unsafe fn on_threads<F: Fn(&c_int, &c_int)>(location: Loc, clauses: Parallel
     extern "C" fn microtask<F: Fn(&c_int, &c_int)>(global_thread: &c_int, team_thread: &c_int, body: &F) {
         body(global_thread, team_thread);
     }
+    if clauses.num_threads == 1 {
+        let thread = global_thread();
+        // SAFETY: these are the calls that a compiler makes for `if(0)`, which cost far less than a fork.
+        unsafe {
+            libomp!(__kmpc_serialized_parallel(location, thread));
+            body(&thread, &0);
+            return libomp!(__kmpc_end_serialized_parallel(location, thread));
+        }
+    }
     let binding = Some(clauses.proc_bind).filter(|&it| it != 0).or_else(|| Initial::get().binding_by_level.inherited());
     // SAFETY: the microtask takes the one argument that is passed, which outlives the fork.
     unsafe {
@@ -170,6 +179,7 @@ unsafe fn fork(location: Loc, body: &Outlined<'_>, tasks: bool) {
         let (team, width, clauses) = (context.team.get(), context.width, context.parallel_clauses.take());
         let num_threads = match (clauses.num_threads, width) {
             (wanted, 0) => wanted,
+            (_, 1) => 1,
             (..=0, width) => libomp!(omp_get_max_threads()).min(width),
             (wanted, width) => wanted.min(width),
         };

@@ -63,6 +63,10 @@ unsafe extern "C" fn fork_teams_frame(location: Loc, count: c_int, microtask: Mi
     });
 }
 
+/// Programs that are tuned for a GPU ask for thousands of small teams. A thread takes them in batches, of which there
+/// are enough to even out the load.
+const BATCHES_PER_THREAD: c_int = 16;
+
 /// Runs `body` on the initial thread of each team, and gives it that thread's global number.
 ///
 /// # Safety
@@ -85,15 +89,22 @@ pub(super) unsafe fn run_league(location: Loc, region: &Context<'_>, body: impl 
         return Context::new(team, true).scope(|| body(&global_thread()));
     }
     let (next, league) = (AtomicI64::new(0), AtomicBool::new(false));
+    let batch = (count / side_by_side / BATCHES_PER_THREAD).max(1);
     let run_teams = |thread: &c_int, _: &c_int| {
-        while let Ok(number) = c_int::try_from(next.fetch_add(1, Relaxed))
-            && number < count
-        {
-            let context = Context { league: Some(&league), ..Context::new(Team { number, ..team }, false) };
-            // The body is given its thread number, so it will not ask for it, and its team must be open already.
-            context.begin();
-            context.run_initial_thread(|| body(thread));
-        }
+        // One libomp team serves all that this thread runs. The body is given its thread number, so it will not ask
+        // for it, and that team must be open already.
+        let context = Context { league: Some(&league), ..Context::new(team, false) };
+        context.begin();
+        context.run_initial_thread(|| {
+            while let Ok(first) = c_int::try_from(next.fetch_add(batch.into(), Relaxed))
+                && first < count
+            {
+                for number in first..count.min(first.saturating_add(batch)) {
+                    context.team.update(|team| Team { number, ..team });
+                    body(thread);
+                }
+            }
+        });
     };
     let clauses = ParallelClauses { num_threads: side_by_side, ..ParallelClauses::default() };
     // SAFETY: the closure shares only atomics and the outlined body.
