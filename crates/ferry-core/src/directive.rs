@@ -65,6 +65,18 @@ impl Construct<'_> {
     /// How a message speaks of one of this construct's items.
     #[cold]
     pub(crate) fn subject(&self, item: &Item) -> Subject {
-        Subject::of_item(item, self.kind, self.location)
+        let subject = Subject::of_item(item, self.kind, self.location);
+        Subject { name: subject.name.or_else(|| self.names_of_members(item)), ..subject }
+    }
+
+    /// The items that the compiler has listed under `span`, the item that spans several members of a struct.
+    pub(crate) fn members(&self, span: &Item) -> impl Iterator<Item = &Item> {
+        self.items.iter().filter(|item| !item.from_mapper && item.flags.parent() == Some(span.index as usize))
+    }
+
+    /// The item that spans members often has no name of its own.
+    fn names_of_members(&self, span: &Item) -> Option<String> {
+        let names: Vec<_> = self.members(span).filter_map(|member| member.name.expression()).collect();
+        (!names.is_empty()).then(|| names.join(", "))
     }
 }

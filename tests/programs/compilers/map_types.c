@@ -70,6 +70,15 @@ static void members_and_their_pointers(void) {
   CHECK(!PRESENT(&s) && !PRESENT(&inner) && !PRESENT(more));
 }
 
+static void members_that_came_apart_leave_together(void) {
+  double data[2] = {0};
+  struct holder inner = {0}, s = {.data = data, .next = &inner};
+#pragma omp target enter data map(to : s.data[0:2])
+#pragma omp target enter data map(to : s.next[0:1])
+#pragma omp target exit data map(from : s.data[0:2], s.next[0:1])
+  CHECK(!PRESENT(data) && !PRESENT(&inner) && !PRESENT(&s.data) && !PRESENT(&s.next));
+}
+
 static int *global_pointer;
 
 static void pointers_find_their_sections(void) {
@@ -134,6 +143,7 @@ int main(int argc, char **argv) {
     counts_decide_copies();
     hold_is_a_second_count();
     members_and_their_pointers();
+    members_that_came_apart_leave_together();
     pointers_find_their_sections();
     device_addresses();
     private_data(argc + 6);

@@ -20,6 +20,15 @@ RUN(null_member_section) {
   grid.cells[2000] = 1;
 }
 
+// run: absent_members
+// exit: 134
+// says: "grid.rows" "grid.columns" "not present"
+RUN(absent_members) {
+  struct { int rows, columns; } grid = {0};
+#pragma omp target map(present, to : grid.rows, grid.columns) // <- here
+  grid.rows = grid.columns;
+}
+
 // run: harmless_null_sections
 // never-says: "ferry:"
 RUN(harmless_null_sections) {

@@ -96,6 +96,13 @@ impl Plan {
         if !spans_members || item.flags.contains(MapType::FROM) {
             self.notes.push(Note::Warning(Fault::ExitPastMapping { wanted, mapped }.into()));
         }
+        // Before clang 22, a pointer member has no item of its own, only its section has.
+        for member in construct.members(item).filter(|member| !member.slot.is_null()) {
+            if let Some(holder) = table.holding(member.slot, &mut self.holder_finger) {
+                let place = self.touches.find_or_add(table, holder)?;
+                self.touches[place].tally(item, self.rules.refcount);
+            }
+        }
         Ok(false)
     }
 
