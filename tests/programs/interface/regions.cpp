@@ -185,6 +185,9 @@ RUN(nowait_region_leaves_a_core) {
   CHECK(omp_get_num_threads() == cores);
 #pragma omp target parallel nowait
   CHECK(omp_get_num_threads() == cores);
+#pragma omp target teams nowait
+#pragma omp parallel num_threads(omp_get_num_procs())
+  CHECK(omp_get_num_threads() == omp_get_num_procs());
 #pragma omp taskwait
 }
 

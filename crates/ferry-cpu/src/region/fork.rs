@@ -180,7 +180,7 @@ unsafe fn fork(location: Loc, body: &Outlined<'_>, tasks: bool) {
         let num_threads = match (clauses.num_threads, width) {
             (wanted, 0) => wanted,
             (_, 1) => 1,
-            (..=0, width) => libomp!(omp_get_max_threads()).min(width),
+            (..=0, width) => libomp!(omp_get_max_threads()).min(team.max_threads).min(width),
             (wanted, width) => wanted.min(width),
         };
         // The threads share what is left of the limit for forks of their own.

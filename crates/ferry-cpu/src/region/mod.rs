@@ -73,8 +73,8 @@ struct Team<'a> {
     active_level: c_int,
     number: c_int,
     count: c_int,
-    /// What `omp_get_thread_limit` answers, and the most threads that the team really gets, which is less when it
-    /// shares the cores with others. Zero leaves either to libomp.
+    /// What `omp_get_thread_limit` answers, and the most threads that a fork without `num_threads` gets, which is
+    /// less when the team shares the cores with others. Zero leaves either to libomp.
     thread_limit: c_int,
     max_threads: c_int,
 }

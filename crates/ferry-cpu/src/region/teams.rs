@@ -12,7 +12,7 @@ use ferry_libomp::{Loc, Microtask};
 
 use super::fork::{Frame, Outlined, on_threads, variadic_entry};
 use super::{
-    Context, Controls, ParallelClauses, Team, TeamsClauses, global_thread, libomp, replacements, with_context,
+    Context, Controls, Initial, ParallelClauses, Team, TeamsClauses, global_thread, libomp, replacements, with_context,
 };
 
 pub fn replacement(name: &[u8]) -> Option<usize> {
@@ -63,6 +63,35 @@ unsafe extern "C" fn fork_teams_frame(location: Loc, count: c_int, microtask: Mi
     });
 }
 
+/// How the cores are divided among the teams of a region.
+struct Division {
+    /// The teams that run at one time.
+    side_by_side: c_int,
+    /// The most threads of each without a `num_threads` clause, and with one. Only such a clause takes the core that a
+    /// `nowait` region leaves free.
+    max_threads: c_int,
+    width: c_int,
+}
+
+impl Division {
+    #[inline]
+    fn of(region: &Team<'_>, teams: c_int, thread_limit: c_int) -> Self {
+        let setting = region.controls.team_threads.map(|threads| threads.clamp(1, c_int::MAX as usize) as c_int);
+        let (initial, cores) = (Initial::get(), setting.unwrap_or_else(|| region.cores()));
+        let side_by_side = teams.min(cores).min(region.default_threads());
+        // `OMP_NUM_THREADS` says how much of the machine to use, unless a thread limit asks for more.
+        let share = |cores: c_int, threads: c_int| match thread_limit {
+            ..=0 => (cores.min(threads) / side_by_side).max(1),
+            limit => (cores / side_by_side).clamp(1, limit),
+        };
+        Self {
+            side_by_side,
+            max_threads: share(cores, region.default_threads()),
+            width: share(setting.unwrap_or(initial.cores), initial.threads.unwrap_or(initial.cores)),
+        }
+    }
+}
+
 /// Programs that are tuned for a GPU ask for thousands of small teams. A thread takes them in batches, of which there
 /// are enough to even out the load.
 const BATCHES_PER_THREAD: c_int = 16;
@@ -73,27 +102,23 @@ const BATCHES_PER_THREAD: c_int = 16;
 /// `body` is shared between those threads.
 pub(super) unsafe fn run_league(location: Loc, region: &Context<'_>, body: impl Fn(&c_int)) {
     let (outer, clauses) = (region.team.get(), region.teams_clauses.take());
-    let (controls, default_threads) = (outer.controls, outer.default_threads());
+    let controls = outer.controls;
     let count = if clauses.num_teams > 0 { clauses.num_teams } else { controls.max_teams().max(1) };
     let limit = if clauses.thread_limit > 0 { clauses.thread_limit } else { controls.teams_thread_limit() };
 
-    // `OMP_NUM_THREADS` says how much of the machine to use, unless a thread limit asks for more.
-    let cores = controls.team_threads.map_or(outer.cores(), |threads| threads.min(c_int::MAX as usize) as c_int).max(1);
-    let side_by_side = count.min(cores).min(default_threads);
-    let threads = if limit > 0 { limit.min(cores / side_by_side) } else { cores.min(default_threads) / side_by_side };
-    let max_threads = threads.max(1);
-    let team = Team { count, thread_limit: limit.max(max_threads), max_threads, ..outer };
+    let Division { side_by_side, max_threads, width } = Division::of(&outer, count, limit);
+    let team = Team { count, thread_limit: limit.max(width), max_threads, ..outer };
 
     if count == 1 {
         // The region's own initial thread serves as the team's.
-        return Context::new(team, true).scope(|| body(&global_thread()));
+        return Context { width, ..Context::new(team, true) }.scope(|| body(&global_thread()));
     }
     let (next, league) = (AtomicI64::new(0), AtomicBool::new(false));
     let batch = (count / side_by_side / BATCHES_PER_THREAD).max(1);
     let run_teams = |thread: &c_int, _: &c_int| {
         // One libomp team serves all that this thread runs. The body is given its thread number, so it will not ask
         // for it, and that team must be open already.
-        let context = Context { league: Some(&league), ..Context::new(team, false) };
+        let context = Context { width, league: Some(&league), ..Context::new(team, false) };
         context.begin();
         context.run_initial_thread(|| {
             while let Ok(first) = c_int::try_from(next.fetch_add(batch.into(), Relaxed))
