@@ -71,7 +71,9 @@ impl Construct<'_> {
 
     /// The items that the compiler has listed under `span`, the item that spans several members of a struct.
     pub(crate) fn members(&self, span: &Item) -> impl Iterator<Item = &Item> {
-        self.items.iter().filter(|item| !item.from_mapper && item.flags.parent() == Some(span.index as usize))
+        // A mapper's items have no positions of their own, and searching for each of them would be quadratic.
+        let listed: &[Item] = if span.from_mapper { &[] } else { self.items };
+        listed.iter().filter(|item| !item.from_mapper && item.flags.parent() == Some(span.index as usize))
     }
 
     /// The item that spans members often has no name of its own.
