@@ -123,7 +123,9 @@ pub fn of_load(load: &Instruction, factory: &mut InstructionInfoFactory, content
 fn starting_at(load: &Instruction) -> impl Iterator<Item = Instruction> {
     let goes_on = |it: &Instruction| matches!(it.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
     let next = move |last: &Instruction| goes_on(last).then(|| instruction_at(last.next_ip() as usize)).filter(goes_on);
-    std::iter::successors(Some(*load), next).take(1 + LOOKAHEAD)
+    // The decoder says that this reads every vector register, since it keeps their lower halves.
+    let is_housekeeping = |it: &Instruction| it.mnemonic() == Mnemonic::Vzeroupper;
+    std::iter::successors(Some(*load), next).take(1 + LOOKAHEAD).filter(move |it| !is_housekeeping(it))
 }
 
 /// Whether some bits are cleared and some set, and the value then goes back where it came from. With a constant, one of
@@ -351,6 +353,13 @@ mod tests {
         assert_eq!(usage(&[load, pass_on, even, odd]), Usage::Picked { bytes: u64::MAX, grain: 4 });
         assert_eq!(usage(&[load, and, add]), Usage::Picked { bytes: 0x1111, grain: 1 });
         assert_eq!(usage(&[load, compare_others, and, add]), Usage::Conditional);
+    }
+
+    #[test]
+    fn clearing_the_upper_halves_neither_uses_a_value_nor_loses_it() {
+        let [load, store, clear, add] = ["c5fe6f06", "c5fe7f07", "c5f877", "0f58d0"];
+        assert_eq!(usage(&[load, store, clear]), Usage::Copied);
+        assert_eq!(usage(&[load, store, clear, add]), Usage::Computed);
     }
 
     #[test]
