@@ -31,7 +31,7 @@ pub struct Identity {
 
 pub struct Reporter {
     socket: PathBuf,
-    /// For each finding: its number, and the last round in which it was counted.
+    /// For each finding: its number, and the last occasion on which it was counted.
     known: BTreeMap<Identity, (usize, u64)>,
     limits: Vec<&'static str>,
     round: u64,
@@ -50,23 +50,27 @@ impl Reporter {
     /// For a faulty access. It counts once in a round, however many elements its loop runs over.
     pub fn access(&mut self, identity: Identity, report: impl FnOnce() -> Report) {
         if self.known.get(&identity).is_none_or(|&(_, round)| round != self.round) {
-            self.count(identity, report);
+            self.count(identity, self.round, report);
         }
     }
 
-    /// For a faulty directive or call.
+    /// For a faulty directive or call. It counts each time.
     pub fn action(&mut self, report: Report) {
         let subject = crate::blocks::fingerprint(&Vec::from_iter(report.notes.iter().map(|note| &note.place)));
         let code = crate::blocks::fingerprint(&report.variable) as usize;
-        self.count(Identity { kind: report.kind, subject, code }, || report);
+        let identity = Identity { kind: report.kind, subject, code };
+        self.count(identity, self.known.get(&identity).map_or(0, |&(_, last)| last + 1), || report);
     }
 
-    fn count(&mut self, identity: Identity, report: impl FnOnce() -> Report) {
+    fn count(&mut self, identity: Identity, occasion: u64, report: impl FnOnce() -> Report) {
         let next = self.known.len();
-        let (id, round) = self.known.entry(identity).or_insert((next, 0));
-        *round = self.round;
-        let id = *id;
-        _ = self.send(&if id == next { Message::Report { id, report: report() } } else { Message::Again { id } });
+        let (id, last) = self.known.entry(identity).or_insert((next, 0));
+        *last = occasion;
+        let message = match *id {
+            id if id == next => Message::Report { id, occasion, report: report() },
+            id => Message::Again { id, occasion },
+        };
+        _ = self.send(&message);
     }
 
     pub fn checking(&self) {

@@ -146,9 +146,10 @@ pub enum Message {
     /// The process has used a checked device.
     Checking,
     /// `id` is unique in the process.
-    Report { id: usize, report: Report },
+    /// Sightings that fold into one finding count once for each `occasion`.
+    Report { id: usize, occasion: u64, report: Report },
     /// The sender does not wait for this one.
-    Again { id: usize },
+    Again { id: usize, occasion: u64 },
     /// Something cannot be checked.
     Limit(String),
     /// Answered by an [`Extent`].

@@ -1,6 +1,6 @@
 //! Reports with their places found and their repeats folded.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
 use ferry_check_wire::{Kind, Message, Place, Position, Report};
@@ -70,11 +70,17 @@ impl Findings {
     }
 }
 
+/// What one process has said about one instruction or directive.
+struct Sightings {
+    process: u32,
+    finding: Finding,
+    occasions: Vec<u64>,
+}
+
 #[derive(Default)]
 pub struct Collector {
     pub symbols: Symbols,
-    /// Each with the process that has sent it.
-    reports: Vec<(u32, Finding)>,
+    reports: Vec<Sightings>,
     by_id: HashMap<(u32, usize), usize>,
     limits: Vec<String>,
     has_checked: bool,
@@ -87,13 +93,15 @@ impl Collector {
                 self.has_checked = true;
                 self.symbols.note_program(process);
             }
-            Message::Report { id, report } => {
+            Message::Report { id, occasion, report } => {
                 let finding = self.locate(report);
                 self.by_id.insert((process, id), self.reports.len());
-                self.reports.push((process, finding));
+                self.reports.push(Sightings { process, finding, occasions: vec![occasion] });
             }
-            Message::Again { id } => {
-                self.by_id.get(&(process, id)).into_iter().for_each(|&index| self.reports[index].1.count += 1)
+            Message::Again { id, occasion } => {
+                if let Some(&index) = self.by_id.get(&(process, id)) {
+                    self.reports[index].occasions.push(occasion);
+                }
             }
             Message::Limit(text) if !self.limits.contains(&text) => self.limits.push(text),
             Message::Limit(_) | Message::Extent(_) => {}
@@ -123,25 +131,24 @@ impl Collector {
                 labels.push(Label { at, text: note.text });
             }
         }
-        Finding { kind, variable, summary, labels, callers, functions, help, count: 1, is_suppressed: false }
+        Finding { kind, variable, summary, labels, callers, functions, help, count: 0, is_suppressed: false }
     }
 
     pub fn finish(mut self) -> Findings {
         let sources = Sources::new(if self.reports.is_empty() { Vec::new() } else { self.symbols.source_folders() });
         let (mut list, mut places) = (Vec::<Finding>::new(), HashMap::new());
-        let mut counts = HashMap::<_, u64>::new();
-        for (process, mut finding) in self.reports {
+        let mut counted = HashSet::new();
+        for Sightings { process, mut finding, occasions } in self.reports {
             let positions = finding.labels.iter_mut().filter_map(|label| label.at.as_mut()).chain(&mut finding.callers);
             positions.for_each(|at| at.file = sources.name(&at.file));
             let place = *places.entry(finding.identity()).or_insert(list.len());
-            // The instructions of one line fault in the same rounds, so within a process the counts do not add up.
-            let count = counts.entry((place, process)).or_default();
-            *count = finding.count.max(*count);
             if place == list.len() {
-                list.push(Finding { count: 0, ..finding });
+                list.push(finding);
             }
+            // The instructions of one line fault in the same rounds, or in different ones if its loop was unrolled.
+            let new = occasions.into_iter().filter(|&occasion| counted.insert((place, process, occasion)));
+            list[place].count += new.count() as u64;
         }
-        counts.into_iter().for_each(|((place, _), count)| list[place].count += count);
         // What was freed while mapped is never released either, and one finding is enough.
         let origin = |it: &Finding| (it.variable.clone(), it.labels.last().and_then(|label| label.at.clone()));
         let freed: Vec<_> = list.iter().filter(|it| it.kind == Kind::FreedWhileMapped).map(origin).collect();
