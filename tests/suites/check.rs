@@ -24,6 +24,7 @@ use serde_json::Value;
 
 const LENGTHS: [&str; 3] = ["6", "1001", "600001"];
 const PLACES: [&str; 3] = ["stack", "heap", "static"];
+const VECTORISED: &[&str] = &["-O3", "-mavx2", "-Xarch_device", "-mavx2"];
 const CLEAN: &str = "ferry check: no findings\n";
 const FOUND_ERRORS: i32 = 23;
 
@@ -257,8 +258,10 @@ fn main() -> Result<()> {
     let names = ["kernels.c", "staleness.c", "storage.c", "innocent.c", "classes.cpp", "arrays.f90"];
     let programs = names.map(|name| Program::new(name, NEWEST, &[], folder.path()));
     let unoptimised = Program::new("staleness.c", NEWEST, &["-O0", "-gz"], folder.path());
+    let vectorised = names[..4].iter().filter(|_| is_x86_feature_detected!("avx2"));
+    let vectorised: Vec<_> = vectorised.map(|name| Program::new(name, NEWEST, VECTORISED, folder.path())).collect();
     let mut trials = Vec::new();
-    for program in programs.iter().chain([&unoptimised]) {
+    for program in programs.iter().chain([&unoptimised]).chain(&vectorised) {
         for (index, scenario) in scenarios(&program.source)?.into_iter().enumerate() {
             // Each length meets each place in every third scenario, and each is tried without keys as often.
             let with_keys = (0..LENGTHS.len()).map(|length| (length, true));

@@ -80,8 +80,8 @@ impl Disassembler {
         let instruction = instruction_at(context.code());
         let repetitions = repetitions(&instruction, context);
         let operands = self.factory.info(&instruction).used_memory();
-        let access = |operand| access(&instruction, operand, repetitions.unwrap_or(1), context, address);
-        let mut fault = Fault { instruction, accesses: operands.iter().map(access).collect(), repetitions };
+        let accesses = |operand| accesses(&instruction, operand, repetitions.unwrap_or(1), context, address);
+        let mut fault = Fault { instruction, accesses: operands.iter().flat_map(accesses).collect(), repetitions };
         fault.accesses.sort_by_key(|access| !access.reads);
         if self.system_code.iter().any(|code| code.holds(context.code())) {
             self.discount_overreading(&mut fault, context);
@@ -146,7 +146,13 @@ fn repetitions(instruction: &Instruction, context: &Context) -> Option<usize> {
     Some(context.get(REG_RCX).min(room / instruction.memory_size().size())).filter(|&count| count > 1)
 }
 
-fn access(instruction: &Instruction, operand: &UsedMemory, count: usize, context: &Context, faulted: usize) -> Access {
+fn accesses(
+    instruction: &Instruction,
+    operand: &UsedMemory,
+    count: usize,
+    context: &Context,
+    faulted: usize,
+) -> Vec<Access> {
     let value = |register: Register, _, _| match register {
         Register::FS => Some(thread::control_block() as u64),
         _ if register.is_segment_register() => Some(0),
@@ -157,32 +163,33 @@ fn access(instruction: &Instruction, operand: &UsedMemory, count: usize, context
     let (reads, writes) = (reads(operand.access()), writes(operand.access()));
     // Of a gather or a scatter, only the element that has faulted is known.
     let begin = operand.virtual_address(0, value).map_or(faulted, |address| address as usize);
-    let mut access = Access { span: Span::new(begin, size.size() * count), reads, writes };
+    let access = Access { span: Span::new(begin, size.size() * count), reads, writes };
     match instruction.mnemonic() {
         // This is how a sequentially consistent store is made.
-        Mnemonic::Xchg => access.reads = false,
+        Mnemonic::Xchg => vec![Access { reads: false, ..access }],
         Mnemonic::Vmaskmovps | Mnemonic::Vmaskmovpd | Mnemonic::Vpmaskmovd | Mnemonic::Vpmaskmovq => {
             let mask = |byte| context.vector_byte(instruction.op1_register().number(), byte) >> 7;
             let width = size.element_size();
             let lanes = (0..size.element_count()).map(|lane| u64::from(mask((lane + 1) * width - 1)) << lane).sum();
-            access.keep_lanes(lanes, width);
+            access.masked(lanes, width)
         }
         _ if instruction.has_op_mask() && size.element_count() > 1 => {
             let lanes = context.mask_register(instruction.op_mask().number()) & u64::MAX >> (64 - size.element_count());
-            access.keep_lanes(lanes, size.element_size());
+            access.masked(lanes, size.element_size())
         }
-        _ => {}
+        _ => vec![access],
     }
-    access
 }
 
 impl Access {
-    /// Narrows a masked access to the hull of its lanes. A read with holes is not reported.
-    fn keep_lanes(&mut self, lanes: u64, width: usize) {
-        let first = lanes.trailing_zeros() as usize % 64;
-        let count = (u64::BITS - lanes.leading_zeros()) as usize - first;
-        self.span = Span::new(self.span.begin + first * width, count * width);
-        self.reads &= lanes.count_ones() as usize == count;
+    /// One access for each run of enabled lanes. A read with holes is not reported.
+    fn masked(self, lanes: u64, width: usize) -> Vec<Self> {
+        let (firsts, lasts) = (lanes & !(lanes << 1), lanes & !(lanes >> 1));
+        let numbers = |bits: u64| (0..u64::BITS as usize).filter(move |lane| bits >> lane & 1 == 1);
+        let reads = self.reads && firsts.count_ones() == 1;
+        let span =
+            |(first, last): (usize, usize)| Span::new(self.span.begin + first * width, (last + 1 - first) * width);
+        numbers(firsts).zip(numbers(lasts)).map(|run| Self { span: span(run), reads, ..self }).collect()
     }
 }
 
@@ -215,6 +222,15 @@ impl Fault {
         context.set(REG_RCX, context.get(REG_RCX) - count);
         true
     }
+}
+
+#[test]
+fn a_masked_store_leaves_its_holes_alone() {
+    let store = Access { span: Span::new(100, 64), reads: false, writes: true };
+    let runs = |lanes, width| store.masked(lanes, width).iter().map(|run| run.span).collect::<Vec<_>>();
+    assert_eq!(runs(0b1011, 8), [Span::new(100, 16), Span::new(124, 8)]);
+    assert_eq!(runs(u64::MAX, 1), [store.span]);
+    assert_eq!(runs(0, 8), []);
 }
 
 #[test]

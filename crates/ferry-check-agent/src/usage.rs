@@ -146,6 +146,8 @@ fn is_patch(load: &Instruction, factory: &mut InstructionInfoFactory) -> bool {
             Vpternlogd | Vpternlogq => (clears, sets) = (true, true),
             And | Pand | Vpand | Vpandd | Vpandq => clears = true,
             Or | Por | Vpor | Vpord | Vporq => sets = true,
+            // Lanes whose new bits are constants take a shorter way, and a blend joins them again.
+            Blendps | Blendpd | Pblendw | Vblendps | Vblendpd | Vpblendw | Vpblendd => {}
             _ if is_move(&next) || next.mnemonic() == Movzx => {}
             _ => return false,
         }
@@ -379,6 +381,8 @@ mod tests {
         assert_eq!(usage(&[load, and, or, store_back]), Usage::Patched);
         assert_eq!(usage(&[load, and, or, store_elsewhere]), Usage::Computed);
         assert_eq!(usage(&[load, and, store_back]), Usage::Computed);
+        let [load, and, or, blend, store_back] = ["0f1006", "660fdbc1", "660febc2", "660f3a0ec303", "0f1106"];
+        assert_eq!(usage(&[load, and, or, blend, store_back]), Usage::Patched);
     }
 
     #[test]
