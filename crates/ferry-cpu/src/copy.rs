@@ -1,5 +1,6 @@
 //! Copies between host and CPU device. A large one is shared with threads that run on otherwise idle cores.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ferry_abi::HostAddr;
@@ -8,6 +9,10 @@ use ferry_device::cores;
 /// The least work that pays for starting a thread.
 const BYTES_PER_THREAD: usize = 4 << 20;
 const CHUNK: usize = 1 << 20;
+
+/// Intel's prefetcher follows one stream in each page, so reading four side by side is faster there. On AMD's cores it is
+/// up to four times slower than reading one, if both ranges start at about the same offset in a page.
+static IS_INTEL: LazyLock<bool> = LazyLock::new(|| std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu");
 
 /// # Safety
 /// Both ranges must be valid.
@@ -45,6 +50,7 @@ unsafe fn large(to: *mut u8, from: *const u8, len: usize, threads: Option<usize>
         return unsafe { to.copy_from(from, len) };
     }
     let (to, from, next) = (HostAddr::of(to), HostAddr::of(from), AtomicUsize::new(0));
+    let stream = if *IS_INTEL { stream::<4> } else { stream::<1> };
     let copy_chunk = || {
         let done = next.fetch_add(CHUNK, Relaxed);
         // SAFETY: the caller's promise; each chunk goes to one thread, and the ranges do not overlap.
@@ -61,23 +67,22 @@ unsafe fn large(to: *mut u8, from: *const u8, len: usize, threads: Option<usize>
     }
 }
 
-/// Copies past the caches. `memcpy` does that for large ranges too, but would take a chunk for a small one.
-///
-/// Four pages are read side by side, because the processor's prefetcher follows one stream in each page.
-unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
+/// Copies past the caches, `PAGES` pages side by side. `memcpy` does that for large ranges too, but would take a chunk for
+/// a small one.
+unsafe fn stream<const PAGES: usize>(to: *mut u8, from: *const u8, len: usize) {
     use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
     const LINE: usize = 64;
     const PAGE: usize = 4096;
     const STEP: usize = 2 * LINE;
-    const BLOCK: usize = 4 * PAGE;
+    let block_len = PAGES * PAGE;
     let head = to.align_offset(LINE).min(len);
-    let tail = head + (len - head) / BLOCK * BLOCK;
+    let tail = head + (len - head) / block_len * block_len;
     // SAFETY: every access lies in the ranges, streamed stores are aligned, and the fence publishes them.
     unsafe {
         to.copy_from_nonoverlapping(from, head);
-        for block in (head..tail).step_by(BLOCK) {
+        for block in (head..tail).step_by(block_len) {
             for offset in (0..PAGE).step_by(STEP) {
-                for at in [0, 1, 2, 3].map(|page| block + page * PAGE + offset) {
+                for at in (0..PAGES).map(|page| block + page * PAGE + offset) {
                     [2 * STEP, 2 * STEP + LINE]
                         .into_iter()
                         .for_each(|ahead| (HostAddr::of(from) + (at + ahead)).prefetch());
@@ -100,5 +105,16 @@ fn a_large_copy_moves_its_bytes_and_no_others() {
         // SAFETY: both vectors hold the range.
         unsafe { bytes(target.as_mut_ptr().add(offset), source.as_ptr(), source.len(), threads) };
         assert!(target == [&vec![0; offset][..], &source, &vec![0; 100 - offset]].concat());
+    }
+}
+
+#[test]
+fn every_processors_way_of_streaming_copies_the_same() {
+    let source: Vec<u8> = (0..70_001_u32).map(|index| (index % 251) as u8 + 1).collect();
+    for stream in [stream::<1>, stream::<4>] {
+        let mut target = vec![0; source.len() + 6];
+        // SAFETY: both vectors hold the range.
+        unsafe { stream(target.as_mut_ptr().add(3), source.as_ptr(), source.len()) };
+        assert!(target == [&[0; 3][..], &source, &[0; 3]].concat());
     }
 }
