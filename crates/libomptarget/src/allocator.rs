@@ -6,6 +6,9 @@ use std::alloc::{GlobalAlloc, Layout, System};
 
 use ferry_cpu::pages::{self, HUGE};
 
+/// The TLB covers smaller blocks on small pages, which need no zeroes beyond what is used.
+const LARGE: usize = 2 * HUGE;
+
 struct Allocator;
 
 #[global_allocator]
@@ -15,20 +18,20 @@ static ALLOCATOR: Allocator = Allocator;
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        if layout.size() >= HUGE { pages::map(layout.size()) } else { unsafe { System.alloc(layout) } }
+        if layout.size() >= LARGE { pages::map(layout.size()) } else { unsafe { System.alloc(layout) } }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promise.
         unsafe {
-            if layout.size() >= HUGE { pages::unmap(block, layout.size()) } else { System.dealloc(block, layout) }
+            if layout.size() >= LARGE { pages::unmap(block, layout.size()) } else { System.dealloc(block, layout) }
         }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promise.
         unsafe {
-            match (layout.size() >= HUGE, size >= HUGE) {
+            match (layout.size() >= LARGE, size >= LARGE) {
                 (false, false) => System.realloc(block, layout, size),
                 (true, true) => pages::remap(block, layout.size(), size),
                 _ => {
