@@ -109,7 +109,9 @@ impl Plan {
     #[inline(never)]
     fn copy_around_pointers(&mut self, table: &Table, place: TouchId, mut rest: HostRange, motion: Motion) {
         let touch = self.touches[place];
-        for (pointer, word) in table.pointers_in(rest) {
+        while !rest.is_empty()
+            && let Some((pointer, word)) = table.first_pointer_in(rest, &mut self.pointer_finger)
+        {
             if rest.begin < pointer.begin {
                 self.copy_whole(HostRange { end: pointer.begin, ..rest }, touch.translate(rest.begin), motion);
             }

@@ -96,9 +96,10 @@ pub struct Plan {
     /// The table's version when the construct came.
     pub version: u64,
     extension: Option<Extension>,
-    /// Where in the table an item, and where the holder of a pointer, was last sought.
+    /// Where in the table an item, the holder of a pointer, and an attached pointer were last sought.
     item_finger: Finger,
     holder_finger: Finger,
+    pointer_finger: Finger,
 
     pub touches: Touches,
     /// For each item, the touch of its mapping.
@@ -143,6 +144,17 @@ impl Plan {
         if !self.notes.is_empty() {
             self.notes.clear();
         }
+    }
+
+    /// A mapper makes thousands of items, and vectors that doubled their way there would fault in twice the pages.
+    #[cold]
+    fn make_room(&mut self, items: usize) {
+        self.touches.reserve(items);
+        self.places.reserve(items);
+        self.absent.reserve(items);
+        self.attachments.reserve(items);
+        // A copy and an attachment.
+        self.ops.reserve(2 * items);
     }
 
     #[inline]

@@ -18,6 +18,9 @@ impl Plan {
     pub fn place_sections(&mut self, table: &Table, construct: &Construct<'_>) -> Result<(), Stop> {
         self.reset();
         self.version = table.version();
+        if construct.items.len() > self.places.capacity() {
+            self.make_room(construct.items.len());
+        }
         for (index, item) in construct.items.iter().enumerate() {
             let place = match item.role {
                 Role::Storage => self.place_section(table, construct, index)?,
@@ -109,7 +112,11 @@ impl Plan {
     /// Makes one new touch for each group of absent items that share bytes, named after the widest.
     #[inline]
     pub fn group_absent(&mut self, construct: &Construct<'_>) -> Result<(), Error> {
-        self.absent.sort_unstable_by_key(|absent| (absent.range.begin, Reverse(absent.range.end), absent.item));
+        // One word compares without branches, and few items begin together.
+        self.absent.sort_unstable_by_key(|absent| absent.range.begin);
+        for tied in self.absent.chunk_by_mut(|a, b| a.range.begin == b.range.begin) {
+            tied.sort_unstable_by_key(|absent| (Reverse(absent.range.end), absent.item));
+        }
         let mut place = TouchId::NONE;
         for &Absent { range, item: index } in &self.absent {
             let item = &construct.items[index as usize];

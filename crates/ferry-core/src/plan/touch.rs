@@ -117,6 +117,10 @@ impl Touches {
         }
     }
 
+    pub(super) fn reserve(&mut self, more: usize) {
+        self.list.reserve(more);
+    }
+
     pub fn copy_from(&mut self, other: &Self) {
         self.clear();
         self.list.extend_from_slice(&other.list);

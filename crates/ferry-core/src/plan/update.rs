@@ -82,7 +82,9 @@ impl Plan {
         }
         match table.first_overlapping(extent, &mut self.item_finger) {
             None => coverage.gaps = true,
-            Some((mapped, id)) if mapped.covers(extent) && table.pointers_in(extent).next().is_none() => {
+            Some((mapped, id))
+                if mapped.covers(extent) && table.first_pointer_in(extent, &mut self.pointer_finger).is_none() =>
+            {
                 let place = self.touches.find_or_add(table, id)?;
                 self.copy_strided(place, shape, motion, item);
                 coverage.mapping = Some(id);

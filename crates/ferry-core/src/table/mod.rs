@@ -180,17 +180,17 @@ impl Table {
         self.change_version();
     }
 
-    /// The attached pointers that share a byte with `range`, with their device values.
+    /// The first attached pointer that shares a byte with `range`, with its device value.
     #[inline]
-    pub fn pointers_in(&self, range: HostRange) -> impl Iterator<Item = (HostRange, u64)> {
-        self.pointers.overlapping(range)
+    pub fn first_pointer_in(&self, range: HostRange, finger: &mut Finger) -> Option<(HostRange, u64)> {
+        self.pointers.first_above(range.begin, finger).filter(|(found, _)| found.begin < range.end)
     }
 
     /// The device value of the pointer at `slot` in the mapping `holder`, if it is attached.
     #[inline]
     pub fn attached(&self, holder: MappingId, slot: HostAddr) -> Option<u64> {
         let slot = HostRange::new(slot, POINTER_LEN);
-        let found = (self[holder].attached != 0).then(|| self.pointers_in(slot).next())?;
+        let found = (self[holder].attached != 0).then(|| self.first_pointer_in(slot, &mut Finger::default()))?;
         found.filter(|&(range, _)| range == slot).map(|(_, value)| value)
     }
 
