@@ -24,7 +24,7 @@ fn main() -> Result<()> {
     run(cargo("build", &folder, "libomptarget")?.args(["--package", "ferry-check-agent"]))?;
     let mut files =
         ["libomptarget.so", "libferry_check_agent.so"].map(|file| folder.join("runtime").join(file)).to_vec();
-    files.extend([flang_archive(&folder)?, "../ferry-flang-rt/inline/loops.bc".into()]);
+    files.extend([flang_archive(&folder)?, "../front/llvm/ferry-flang-rt/inline/loops.bc".into()]);
     files.extend(mpi_part(&folder)?);
     carry(&out, &files)
 }
@@ -32,8 +32,15 @@ fn main() -> Result<()> {
 fn watch_sources() -> Result<()> {
     println!("cargo::rerun-if-changed={WORKSPACE}/Cargo.lock");
     println!("cargo::rerun-if-changed={WORKSPACE}/Cargo.toml");
-    for member in fs::read_dir("..")? {
+    watch_crates_in(Path::new(".."))
+}
+
+fn watch_crates_in(folder: &Path) -> Result<()> {
+    for member in fs::read_dir(folder)? {
         let member = member?.path();
+        if member.is_dir() && !member.join("Cargo.toml").exists() {
+            watch_crates_in(&member)?;
+        }
         let parts = ["src", "inline", "Cargo.toml", "build.rs", "exports.txt"].map(|part| member.join(part));
         for part in parts.iter().filter(|part| part.exists() && !member.ends_with("ferry-cli")) {
             println!("cargo::rerun-if-changed={}", part.display());
@@ -102,7 +109,7 @@ fn build_mpi_part(folder: &Path) -> Result<PathBuf> {
 fn flang_archive(folder: &Path) -> Result<PathBuf> {
     let archive = folder.join("libferry_flang_rt.a");
     let mut rustc = Command::new(env::var("RUSTC")?);
-    rustc.args(["crates/ferry-flang-rt/src/lib.rs", "--edition=2024", "--crate-type=rlib"]);
+    rustc.args(["crates/front/llvm/ferry-flang-rt/src/lib.rs", "--edition=2024", "--crate-type=rlib"]);
     rustc.args(["-Copt-level=3", "-Cpanic=abort", "-Ccodegen-units=1", "-Cembed-bitcode=no"]);
     run(rustc.args(["--crate-name=ferry_flang_rt", "-o"]).arg(&archive))?;
     Ok(archive)

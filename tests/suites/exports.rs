@@ -26,7 +26,7 @@ fn exports(folder: &Path) -> BTreeSet<String> {
 
 #[test]
 fn the_library_exports_its_list_and_nothing_else() {
-    let list = std::fs::read_to_string(root().join("crates/libomptarget/exports.txt")).unwrap();
+    let list = std::fs::read_to_string(root().join("crates/front/llvm/libomptarget/exports.txt")).unwrap();
     let names = list.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
     assert_eq!(exports(libdir()), names.map(|name| format!("{name}@@VERS1.0")).collect());
 }
