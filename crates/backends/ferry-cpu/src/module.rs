@@ -4,7 +4,6 @@ use std::ffi::{CStr, CString, c_void};
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::FileExt;
-use std::slice;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
@@ -128,11 +127,11 @@ impl Module for CpuModule {
 
     fn kernel(&self, name: &CStr) -> Result<Option<Kernel>> {
         let environment = self.definitions.get(&*[name.to_bytes(), b"_kernel_environment"].concat());
-        let Some((address, size)) = self.find(name) else { return Ok(None) };
-        // SAFETY: the symbols are a function and a kernel environment in the loaded image.
+        let Some((address, _)) = self.find(name) else { return Ok(None) };
+        // SAFETY: the symbol is a kernel environment in the loaded image.
         let kind = unsafe {
             let environment = environment.map(|found| &*(self.base() + found.offset).as_ptr());
-            Kind::of(slice::from_raw_parts(address.as_ptr(), size), environment)
+            Kind::of(environment)
         };
         Ok(Some(Handle::new(address, kind).0))
     }

@@ -1,10 +1,9 @@
 //! A CPU device's queue, which does everything at once, on the calling thread.
 
-use std::ffi::c_void;
 use std::sync::Arc;
 
 use ferry_abi::Geometry;
-use ferry_device::{DeviceAddr, DeviceError, Function, Kernel, Launch, Op, Place, Queue, Rect, Result};
+use ferry_device::{DeviceAddr, DeviceError, Launch, Op, Place, Queue, Rect, Result};
 
 use crate::kernel::{Handle, Kind};
 use crate::region::partner;
@@ -56,22 +55,14 @@ impl Queue for CpuQueue {
     }
 
     unsafe fn launch(&mut self, launch: Launch<'_>) -> Result<()> {
-        // SAFETY: the caller promised the right arguments.
+        // SAFETY: `Queue::launch` is given the kernel's own arguments.
         unsafe {
-            match self.as_function(launch.kernel) {
-                Some(function) => call::with_words(function as *const _, launch.arguments),
-                None => self.launch_as_region(launch)?,
+            if launch.nowait {
+                return self.launch_on_partner(launch);
             }
+            self.run_region(launch);
         }
         Ok(())
-    }
-
-    #[inline]
-    fn as_function(&self, kernel: Kernel) -> Option<Function> {
-        let handle = Handle(kernel);
-        // SAFETY: a kernel is a C function whose arguments are words.
-        (handle.kind() == Kind::SelfContained)
-            .then(|| unsafe { std::mem::transmute::<*const c_void, Function>(handle.function()) })
     }
 
     fn granted_teams(&self, geometry: &Geometry) -> u32 {
@@ -84,18 +75,6 @@ impl Queue for CpuQueue {
 }
 
 impl CpuQueue {
-    #[inline(never)]
-    unsafe fn launch_as_region(&mut self, launch: Launch<'_>) -> Result<()> {
-        // SAFETY: the caller promised the right arguments.
-        unsafe {
-            if launch.nowait {
-                return self.launch_on_partner(launch);
-            }
-            self.run_region(launch);
-        }
-        Ok(())
-    }
-
     #[inline(always)]
     unsafe fn run_region(&self, launch: Launch<'_>) {
         let handle = Handle(launch.kernel);

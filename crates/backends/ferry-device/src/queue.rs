@@ -66,9 +66,6 @@ impl Launch<'_> {
     }
 }
 
-/// A kernel's code. It takes as many words as the kernel has arguments, and ignores a further one.
-pub type Function = unsafe extern "C" fn(u64);
-
 /// A point in one queue's work.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Event(pub u64);
@@ -101,11 +98,6 @@ pub trait Queue: Send {
 
     /// The arguments must be what the kernel expects.
     unsafe fn launch(&mut self, launch: Launch<'_>) -> Result<()>;
-
-    /// The kernel as a function of this process, if to launch it is only to call it, whatever its geometry.
-    fn as_function(&self, _kernel: Kernel) -> Option<Function> {
-        None
-    }
 
     /// Marks the work that has been queued so far. A queue keeps only its latest mark.
     fn record(&mut self) -> Result<Event> {

@@ -17,17 +17,6 @@ pub struct Region {
 }
 
 impl Environment {
-    /// Runs a construct that has no list items, if that is only a call, and says whether it was.
-    ///
-    /// # Safety
-    /// The kernel must take no arguments.
-    #[inline(always)]
-    pub unsafe fn run_if_bare(&self, kernel: &KernelEntry) -> bool {
-        let function = kernel.function.filter(|_| !self.audience.is_listening());
-        // SAFETY: the caller's promise. The word stands for a launch environment, which such a kernel does not read.
-        function.map(|function| unsafe { function(0) }).is_some()
-    }
-
     /// Runs a construct by its [recipe](crate::recipe) if it has one, and otherwise in full.
     ///
     /// # Safety

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString};
 
 use ferry_abi::{EntryKind, HostAddr};
-use ferry_device::{DeviceError, Function, Kernel, Module, Queue};
+use ferry_device::{DeviceError, Kernel, Module};
 
 use super::{Registered, Registry, Stage, State};
 use crate::{Environment, Fault, Lane, Result};
@@ -15,8 +15,6 @@ pub struct KernelEntry {
     pub name: &'static CStr,
     /// Whether it takes a launch environment when the argument block does not say.
     pub environment_first: bool,
-    /// Set if to launch the kernel is only to call this function.
-    pub function: Option<Function>,
 }
 
 /// The kernels that one lane has launched since the registry last changed.
@@ -33,7 +31,7 @@ impl Registry {
     pub fn kernel<'a>(&self, environment: &Environment, lane: &'a mut Lane, id: HostAddr) -> Result<&'a KernelEntry> {
         let cache = &mut lane.kernels;
         if cache.latest.0 != id || cache.generation != self.generation() {
-            self.look_up(environment, cache, &*lane.queue, id)?;
+            self.look_up(environment, cache, id)?;
         }
         Ok(&cache.latest.1)
     }
@@ -43,7 +41,6 @@ impl Registry {
         &self,
         environment: &Environment,
         cache: &mut KernelCache,
-        queue: &dyn Queue,
         id: HostAddr,
     ) -> Result<()> {
         let generation = self.generation();
@@ -54,7 +51,6 @@ impl Registry {
             Some(&kernel) => kernel,
             None => {
                 let kernel = self.resolve(environment, id).map_err(|error| error.on(environment.number))?;
-                let kernel = KernelEntry { function: queue.as_function(kernel.handle), ..kernel };
                 cache.all.insert(id, kernel);
                 kernel
             }
@@ -92,7 +88,7 @@ impl Registry {
             match stage {
                 Some(Stage::Ready(module, _) | Stage::Stopped(module) | Stage::Starting(module, _)) => {
                     if let Some(handle) = find_kernel(&*module, name)? {
-                        return Ok(KernelEntry { handle, name, environment_first, function: None });
+                        return Ok(KernelEntry { handle, name, environment_first });
                     }
                 }
                 Some(Stage::Unfit(unfit)) => why = unfit,

@@ -52,9 +52,6 @@ unsafe fn launch(location: Location, device: i64, id: HostAddr, call: impl Fn() 
                 runtime.kernel(environment, lane, id).unwrap_or_else(|error| policy::fatal(error.at(location)));
             // SAFETY: the compiler made these clauses for this kernel.
             let result = unsafe {
-                if call().clauses.count == 0 && environment.run_if_bare(kernel) {
-                    return RAN;
-                }
                 let Call { clauses, geometry, convention, nowait } = call();
                 let region = Region { kernel: *kernel, geometry, convention };
                 environment.target(lane, items, &Directive { clauses, location, nowait }, &region)
