@@ -55,7 +55,11 @@ fn classic_flang(case: &Case, folder: &Path) -> Result<()> {
 
 fn the_bitcode_is_what_its_source_assembles_to() -> Result<()> {
     let run = |script: String| {
-        output(Command::new("sh").args(["-ec", &script]).current_dir(root().join("crates/front/llvm/ferry-flang-rt/inline")))
+        output(
+            Command::new("sh")
+                .args(["-ec", &script])
+                .current_dir(root().join("crates/front/llvm/ferry-flang-rt/inline")),
+        )
     };
     let fresh = run(format!("llvm-as-{NEWEST} < loops.ll | llvm-dis-{NEWEST}"))?;
     ensure!(fresh == run(format!("llvm-dis-{NEWEST} < loops.bc"))?, "loops.bc is out of date; see loops.ll");

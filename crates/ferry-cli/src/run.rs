@@ -29,6 +29,9 @@ pub struct Arguments {
     /// The number of CPU devices [default: 4] [variable: FERRY_CPU_DEVICES]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=DeviceNum::LIMIT as i64))]
     cpu_devices: Option<u32>,
+    /// Let CPU devices use mapped data where it lies, without copies [variable: FERRY_ZERO_COPY]
+    #[arg(long)]
+    zero_copy: bool,
     /// Under mpirun or srun, give each rank of a host a default device of its own [variable: FERRY_DEVICE_PER_RANK]
     #[arg(long)]
     device_per_rank: bool,
@@ -67,6 +70,7 @@ impl Arguments {
         let options = [
             ("FERRY_DEVICE", self.device),
             ("FERRY_CPU_DEVICES", self.cpu_devices.map(|count| count.to_string())),
+            ("FERRY_ZERO_COPY", self.zero_copy.then(|| "on".into())),
             ("LIBOMPTARGET_INFO", self.info),
         ];
         let mut variables = Vec::from_iter(options.into_iter().filter_map(|(name, value)| Some((name, value?))));

@@ -131,6 +131,7 @@ impl Environment {
         let rules = Rules {
             refcount: self.options.refcount,
             always_attach: self.options.always_attach,
+            zero_copy: self.info.zero_copy,
             hints: !self.info.synchronous,
             max_locked_cost: if copies_at_once { MAX_LOCKED_BYTES } else { 0 },
             ..Rules::default()

@@ -10,6 +10,7 @@ use ferry_device::{Backend, DeviceError};
 use ferry_inspect::Log;
 use ferry_remote::{Cluster, IsolatedBackend, IsolatedOptions, RankBackend};
 
+use crate::settings::no_zero_copy;
 use crate::{DeviceKind, Settings};
 
 impl Settings {
@@ -17,6 +18,9 @@ impl Settings {
     pub fn backends(&self) -> Vec<Box<dyn Backend>> {
         let local = self.local_backends().into_iter();
         if let Some(cluster) = Cluster::join(abort_on_lost_device) {
+            if self.cpu.zero_copy && self.device.is_none_or(|kind| kind == DeviceKind::Cpu) {
+                ferry_inspect::print(format_args!("warning: {}", no_zero_copy("a device of `ferry mpi`")));
+            }
             // A rank's device is isolated anyway.
             let only = self.device.map(|kind| if kind == DeviceKind::Isolated { DeviceKind::Cpu } else { kind });
             let remote =

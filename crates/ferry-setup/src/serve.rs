@@ -23,7 +23,7 @@ pub fn serve(arguments: &[OsString]) -> ! {
 /// A server has one CPU device. The program has already warned of any setting that cannot be read.
 fn devices_of(kind: &str) -> Result<Vec<Arc<dyn Device>>> {
     let (mut settings, _) = Settings::read(crate::reader::environment);
-    settings.cpu.devices = 1;
+    (settings.cpu.devices, settings.cpu.zero_copy) = (1, false);
     let backend = settings.local_backends().into_iter().find(|(known, _)| known.name() == kind);
     backend.ok_or_else(|| DeviceError::new(format!("there is no kind of device called {kind:?}")))?.1.devices()
 }

@@ -73,8 +73,21 @@ impl Settings {
             profile: profile_options(&mut read, || launcher::rank_in(&variable)),
             check: variable(ferry_check_probe::SOCKET_VARIABLE).is_some(),
         };
+        let copying = match settings.device {
+            _ if settings.check => Some("`ferry check`"),
+            Some(DeviceKind::Isolated) => Some("an isolated device"),
+            Some(DeviceKind::Cuda) => Some("a GPU"),
+            Some(DeviceKind::Cpu) | None => None,
+        };
+        if let Some(what) = copying.filter(|_| settings.cpu.zero_copy) {
+            read.warnings.push(no_zero_copy(what));
+        }
         (settings, read.warnings)
     }
+}
+
+pub(crate) fn no_zero_copy(what: &str) -> String {
+    format!("FERRY_ZERO_COPY has no effect, since {what} keeps its own copy of the data")
 }
 
 fn core_options(read: &mut Reader<'_>) -> Options {
@@ -94,6 +107,7 @@ fn cpu_options(read: &mut Reader<'_>) -> CpuOptions {
         devices: read.number("FERRY_CPU_DEVICES", 0..=DeviceNum::LIMIT).unwrap_or(CpuOptions::default().devices),
         copy_threads: read.number("FERRY_COPY_THREADS", 1..=MOST_COPY_THREADS),
         team_threads: read.number("KMP_TEAMS_THREAD_LIMIT", 1..=C_INT_MAX),
+        zero_copy: read.switch("FERRY_ZERO_COPY").unwrap_or(false),
     }
 }
 

@@ -27,11 +27,13 @@ pub struct CpuOptions {
     pub copy_threads: Option<usize>,
     /// The most threads that the teams of one region have in all. `None` means one for each core.
     pub team_threads: Option<usize>,
+    /// Map host data where it lies.
+    pub zero_copy: bool,
 }
 
 impl Default for CpuOptions {
     fn default() -> Self {
-        Self { devices: 4, copy_threads: None, team_threads: None }
+        Self { devices: 4, copy_threads: None, team_threads: None, zero_copy: false }
     }
 }
 
@@ -63,6 +65,7 @@ impl Backend for CpuBackend {
                 synchronous: true,
                 pack_limit: 4096,
                 reaches_host: true,
+                zero_copy: self.0.zero_copy,
                 watches_mappings: false,
             };
             Arc::new(CpuDevice {

@@ -43,6 +43,7 @@ impl CudaDevice {
             synchronous: false,
             pack_limit: transfer::STAGE_LIMIT,
             reaches_host: gpu.options.assume_unified || gpu.attribute(DeviceAttribute::PageableMemoryAccess)? != 0,
+            zero_copy: false,
             watches_mappings: gpu.options.pin_mapped,
         };
         let sm = 10 * gpu.attribute(DeviceAttribute::Major)? + gpu.attribute(DeviceAttribute::Minor)?;

@@ -32,6 +32,8 @@ pub struct DeviceInfo {
     pub pack_limit: usize,
     /// Whether kernels can use any host address.
     pub reaches_host: bool,
+    /// Whether host data is mapped where it lies, and not copied. It needs `synchronous` and `reaches_host`.
+    pub zero_copy: bool,
     /// Whether [`Device::mapped`] and [`Device::unmapped`] are to be called.
     pub watches_mappings: bool,
 }

@@ -50,6 +50,7 @@ impl Environment {
     #[inline(always)]
     pub(super) unsafe fn map_items(&self, lane: &mut Lane, construct: &Construct<'_>, uploads: Uploads) -> Result<()> {
         let mut needs_writer = uploads == Uploads::Split;
+        lane.plan.separate.clear();
         let copied = self.retry(
             #[inline(always)]
             || {

@@ -26,6 +26,8 @@ pub enum Fault {
     },
     NullSection(Subject),
     Undecodable(Subject),
+    /// Zero copy: the item has storage of its own, and its pointer lies in host data that is in use where it is.
+    AttachInPlace(Subject),
     /// A warning: only the mapped part was updated.
     UpdatePastMapping {
         wanted: Subject,
@@ -103,6 +105,7 @@ impl Fault {
             Self::NegativeLength { .. } => "a section is [start:length], not [start:end]; check the length's value",
             Self::NullSection(_) => "allocate the array before it is mapped, or give the section a length of 0",
             Self::Undecodable(_) => "give each strided member a `target update` of its own",
+            Self::AttachInPlace(_) => "map the pointer and its target in one construct, or run without zero copy",
             Self::UpdatePastMapping { .. } => "shorten the section, or map all of it",
             Self::ExitPastMapping { .. } => "unmap the same section that was mapped",
             Self::NoMemory { .. } => "check the length; map less at a time, or release what is no longer needed",
@@ -143,6 +146,9 @@ impl fmt::Display for Fault {
             Self::NegativeLength { item, bytes } => write!(f, "{item} has a negative length, {bytes} bytes"),
             Self::NullSection(item) => write!(f, "{item} is a section of a null pointer"),
             Self::Undecodable(item) => write!(f, "the compiler did not say where the strided member in {item} starts"),
+            Self::AttachInPlace(item) => {
+                write!(f, "{item} has a device copy, and attaching it would change a pointer that the host shares")
+            }
             Self::UpdatePastMapping { wanted, mapped } => {
                 write!(f, "{wanted} reaches past its mapping, {mapped}; only the mapped part is updated")
             }

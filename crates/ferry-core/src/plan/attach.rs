@@ -6,8 +6,8 @@
 use ferry_abi::{HostAddr, HostRange, Item, MapType, Role};
 
 use super::{Plan, Stop, TouchId};
-use crate::Construct;
 use crate::table::{POINTER_LEN, Table};
+use crate::{Construct, Fault};
 
 #[derive(Clone, Copy)]
 pub struct Attachment {
@@ -30,7 +30,7 @@ pub struct Descriptor {
 impl Plan {
     #[inline(never)]
     pub(super) fn plan_attachments(&mut self, table: &Table, construct: &Construct<'_>) -> Result<(), Stop> {
-        let mut holder = TouchId::NONE;
+        let (mut holder, mut needs_copies) = (TouchId::NONE, false);
         for (index, item) in construct.items.iter().enumerate() {
             let attaches = match item.role {
                 Role::Storage | Role::Pointer | Role::Attach => !item.slot.is_null(),
@@ -65,9 +65,22 @@ impl Plan {
             // A pointer to nothing mapped keeps its host value, unless the device has set it for itself.
             let value = pointee.unwrap_or(item.base.0 as u64);
             let lasting = pointee.is_some() || before.is_some();
+            if value != item.base.0 as u64 && self.touches[holder].is_in_place() {
+                if !holder_is_new {
+                    return Err(Fault::AttachInPlace(construct.subject(item)).into());
+                }
+                needs_copies = true;
+            }
             if before != Some(value) && (lasting || holder_is_new) {
                 self.attachments.push(Attachment { holder, slot: item.slot, value, lasting, before });
             }
+        }
+        if needs_copies {
+            // The host's pointer must keep its value. So its holder needs a copy, and so may whatever points there.
+            let holders = self.attachments.iter().map(|it| &self.touches[it.holder]).filter(|holder| holder.new);
+            self.separate.extend(holders.map(|holder| holder.item));
+            self.separate.sort_unstable();
+            return Err(Stop::Again);
         }
         Ok(())
     }

@@ -41,6 +41,9 @@ impl Plan {
         }
         for number in 0..self.attachments.len() {
             let Attachment { holder, slot, value, .. } = self.attachments[number];
+            if self.touches[holder].is_in_place() {
+                continue;
+            }
             self.push(Op::Store { to: self.touches[holder].translate(slot), word: value }, POINTER_LEN);
             if self.rules.listening {
                 self.notes.push(Note::Attached { slot, value: DeviceAddr(value) });
@@ -81,7 +84,7 @@ impl Plan {
     pub(super) fn copy(&mut self, table: &Table, place: TouchId, range: HostRange, motion: Motion, item: usize) {
         let touch = &mut self.touches[place];
         let range = range.clipped(touch.host);
-        if range.is_empty() {
+        if range.is_empty() || touch.is_in_place() {
             return;
         }
         touch.copied = true;
@@ -127,6 +130,9 @@ impl Plan {
 
     /// Copies a strided section that lies inside the mapping at `place`, and holds no attached pointer.
     pub(super) fn copy_strided(&mut self, place: TouchId, shape: &Strided, motion: Motion, item: usize) {
+        if self.touches[place].is_in_place() {
+            return;
+        }
         let dimension = |index| shape.dimensions().get(index).copied().unwrap_or(Dimension { count: 1, stride: 0 });
         let (rows, planes) = (dimension(0), dimension(1));
         self.touches[place].copied = true;

@@ -4,7 +4,7 @@
 //! at 0x1040 with only `s.d` mapped, the device's `s` would be 16-aligned, and the copy lies 8 bytes after that.
 
 use ferry_abi::{HostAddr, HostRange};
-use ferry_device::pool::{Allocation, MAX_ALIGN, PoolGuard};
+use ferry_device::pool::{Allocation, Block, MAX_ALIGN, PoolGuard};
 use ferry_device::{DeviceAddr, DeviceError, DeviceInfo, Op};
 
 use super::{Plan, Touch};
@@ -56,7 +56,7 @@ struct Pack {
 impl Pack {
     #[inline]
     fn takes(&self, touch: &Touch) -> bool {
-        touch.host.len() <= self.limit
+        touch.host.len() <= self.limit && !touch.is_in_place()
     }
 
     /// Gives back the blocks of the mappings that have their own.
@@ -87,7 +87,12 @@ impl Plan {
         }
         let created = self.touches.created_mut();
         for (position, touch) in created.iter_mut().enumerate() {
-            let footprint = Footprint::of(touch.host, construct.items[touch.item as usize].base, info.alignment);
+            let item = &construct.items[touch.item as usize];
+            if self.rules.zero_copy && !item.is_null() && self.separate.binary_search(&touch.item).is_err() {
+                (touch.device, touch.block) = (DeviceAddr::from_host(touch.host.begin), Block::NONE);
+                continue;
+            }
+            let footprint = Footprint::of(touch.host, item.base, info.alignment);
             if pack.takes(touch) {
                 touch.device = pack.add(footprint);
                 pack.owners += 1;
@@ -137,7 +142,8 @@ impl Plan {
     /// About how much [`allocate`](Self::allocate) will ask for.
     pub fn bytes_to_allocate(&self, info: &DeviceInfo, construct: &Construct<'_>) -> usize {
         let privates = self.privates.iter().map(|private| construct.items[private.item as usize].len);
-        let sizes = self.touches.created().iter().map(|touch| touch.host.len()).chain(privates);
+        let sizes = self.touches.created().iter().map(|touch| if self.rules.zero_copy { 0 } else { touch.host.len() });
+        let sizes = sizes.chain(privates);
         sizes.fold(0_usize, |sum, len| sum.saturating_add(len).saturating_add(info.alignment))
     }
 }

@@ -60,6 +60,8 @@ pub struct Rules {
     pub always_attach: bool,
     /// Unified shared memory: an item without a mapping uses its host address.
     pub unified: bool,
+    /// New mappings use the host's storage.
+    pub zero_copy: bool,
     /// Whether the queue has a use for [`Op::Holds`] and [`Op::Undefined`].
     pub hints: bool,
     /// The highest [`Plan::cost`] that is paid while the table's lock is held.
@@ -107,6 +109,8 @@ pub struct Plan {
     absent: Vec<Absent>,
     attachments: Vec<Attachment>,
     descriptors: Vec<Descriptor>,
+    /// Under zero copy, the items whose new mappings an earlier attempt has found to need storage of their own.
+    pub separate: Vec<u32>,
     privates: Vec<Private>,
     pub private_block: Option<Block>,
     /// Whether any touch has a mark.

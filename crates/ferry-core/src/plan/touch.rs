@@ -59,6 +59,12 @@ impl Touch {
         self.device + host.since(self.host.begin)
     }
 
+    /// Whether the mapping's storage is the host's own.
+    #[inline]
+    pub fn is_in_place(&self) -> bool {
+        self.counted && self.block == Block::NONE
+    }
+
     #[inline]
     pub fn claim(&self) -> Claim {
         Claim { id: self.id, counts: self.change }

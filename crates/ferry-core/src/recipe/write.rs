@@ -96,6 +96,9 @@ impl Environment {
         recipe: &mut Recipe,
         construct: &Construct<'_>,
     ) -> Result<bool, Stop> {
+        if !plan.separate.is_empty() {
+            return Ok(false);
+        }
         plan.place_sections(table, construct)?;
         plan.group_absent(construct)?;
         let (bytes, limits) = (plan.bytes_to_allocate(&self.info, construct), self.options.pool);

@@ -37,12 +37,7 @@ impl Registry {
     }
 
     #[inline(never)]
-    fn look_up(
-        &self,
-        environment: &Environment,
-        cache: &mut KernelCache,
-        id: HostAddr,
-    ) -> Result<()> {
+    fn look_up(&self, environment: &Environment, cache: &mut KernelCache, id: HostAddr) -> Result<()> {
         let generation = self.generation();
         if cache.generation != generation {
             cache.all.clear();

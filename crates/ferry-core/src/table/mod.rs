@@ -47,7 +47,7 @@ impl NewMapping {
     /// A mapping that no construct makes or ends, onto storage that is not the pool's.
     pub fn uncounted(host: HostRange, device: DeviceAddr, lifetime: Lifetime, name: Name) -> Self {
         let origin = Origin { name, ..Origin::default() };
-        Self { host, base: host.begin, device, block: Block::default(), lifetime, flags: MapType::empty(), origin }
+        Self { host, base: host.begin, device, block: Block::NONE, lifetime, flags: MapType::empty(), origin }
     }
 }
 

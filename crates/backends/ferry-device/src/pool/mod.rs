@@ -46,6 +46,11 @@ pub struct Block {
     slot: u32,
 }
 
+impl Block {
+    /// Stands for storage that is not the pool's. Releasing it does nothing.
+    pub const NONE: Self = Self { slab: u32::MAX, slot: 0 };
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Allocation {
     pub address: DeviceAddr,
@@ -168,6 +173,9 @@ impl PoolGuard<'_> {
 
     #[inline]
     pub fn release(&mut self, block: Block) {
+        if block == Block::NONE {
+            return;
+        }
         let (largest, idle_limit) = (self.pool.largest, self.pool.idle_limit);
         let state = self.state();
         let slab = &mut state.slabs[block.slab as usize];

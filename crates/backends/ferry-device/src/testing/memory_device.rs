@@ -39,6 +39,7 @@ impl MemoryDevice {
             synchronous,
             pack_limit: 256,
             reaches_host: false,
+            zero_copy: false,
             watches_mappings: false,
         };
         let shared = Shared { blocks: Mutex::default(), next: (1 << 60).into(), calls_until_failure: 0.into() };

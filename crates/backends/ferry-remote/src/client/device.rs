@@ -31,7 +31,8 @@ pub struct RemoteDevice {
 impl RemoteDevice {
     /// `info` and `details` are those of the device that is served.
     pub(crate) fn new(link: Box<dyn Link>, info: DeviceInfo, details: Vec<(&'static str, String)>, fit: Fit) -> Self {
-        let info = DeviceInfo { synchronous: false, reaches_host: false, watches_mappings: false, ..info };
+        let info =
+            DeviceInfo { synchronous: false, reaches_host: false, zero_copy: false, watches_mappings: false, ..info };
         Self { info, details, fit, connection: Arc::new(Connection::new(link)) }
     }
 

@@ -178,6 +178,7 @@ fn device(cluster: &Arc<Cluster>, index: usize, offer: &Offer) -> Arc<dyn Device
         pack_limit: offer.pack_limit,
         synchronous: false,
         reaches_host: false,
+        zero_copy: false,
         watches_mappings: false,
     };
     let details = offer.details.iter().map(|(label, value)| (&*label.clone().leak(), value.clone())).collect();
