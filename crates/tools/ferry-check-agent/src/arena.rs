@@ -1,16 +1,13 @@
-//! One sparse file that holds all device memory and what is known about each byte of it. The program and its
+//! One sparse segment that holds all device memory and what is known about each byte of it. The program and its
 //! devices each map all of it, unguarded, so the agents copy and compare without faults and without messages.
 //!
 //! ```text
 //! | lock | a summary for each page | data | a mark for each byte of data |
 //! ```
 
-use std::ffi::c_int;
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
 
-use ferry_check_wire::{PAGE, Span};
+use ferry_check_wire::{PAGE, Segment, Span};
 
 use crate::platform::spin::SpinLock;
 use crate::platform::{gate, memory};
@@ -48,51 +45,27 @@ pub fn poison(offset: usize) -> u8 {
 
 /// All spans and offsets count from the start of the data.
 pub struct Arena {
-    file: File,
+    pub id: i32,
     base: usize,
 }
 
 impl Arena {
     pub fn create() -> io::Result<Self> {
-        // SAFETY: the name is a C string, and the new descriptor has no other owner.
-        let file = match unsafe { libc::memfd_create(c"ferry-check".as_ptr(), libc::MFD_CLOEXEC) } {
-            // SAFETY: as above.
-            descriptor @ 0.. => unsafe { File::from_raw_fd(descriptor) },
-            _ => return Err(io::Error::last_os_error()),
-        };
-        file.set_len(LEN as u64)?;
-        Self::map(file)
+        Segment::create(LEN).map(|Segment { id, base }| Self { id, base })
     }
 
-    /// How another process can open it.
-    pub fn path(&self) -> String {
-        format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd())
-    }
-
-    pub fn open(path: &str) -> io::Result<Self> {
-        Self::map(File::options().read(true).write(true).open(path)?)
-    }
-
-    fn map(file: File) -> io::Result<Self> {
-        // SAFETY: the mapping replaces nothing. A core dump would fill its holes, so it is left out.
-        unsafe {
-            let base = memory::map(Span::new(0, LEN), libc::MAP_SHARED | libc::MAP_NORESERVE, file.as_raw_fd(), 0);
-            let base =
-                base.ok_or_else(|| io::Error::other("there is no room for 2 TiB of addresses; lift `ulimit -v`"))?;
-            gate::call(libc::SYS_madvise, &[base, LEN, libc::MADV_DONTDUMP as usize]);
-            Ok(Self { file, base })
-        }
+    pub fn open(id: i32) -> io::Result<Self> {
+        Segment::attach(id, LEN).map(|Segment { id, base }| Self { id, base })
     }
 
     /// Shows the data from `offset` on at `pages`.
     ///
     /// # Safety
-    /// With `MAP_FIXED`, what is there now must be the caller's to replace.
-    pub unsafe fn map_at(&self, pages: Span, offset: usize, placing: c_int) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe {
-            memory::map(pages, libc::MAP_SHARED | placing, self.file.as_raw_fd(), DATA + offset) == Some(pages.begin)
-        }
+    /// Nothing may use what is at `pages` now.
+    pub unsafe fn map_at(&self, pages: Span, offset: usize) -> bool {
+        let flags = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as usize;
+        // SAFETY: an old length of zero makes a second view, which replaces only unused pages.
+        unsafe { gate::call(libc::SYS_mremap, &[self.base + DATA + offset, 0, pages.len(), flags, pages.begin]) > 0 }
     }
 
     /// Other processes write these bytes at any time, which a checker of racing programs has to live with.
@@ -196,7 +169,7 @@ impl Arena {
 #[test]
 fn marks_are_summarised_by_page_and_seen_by_all() {
     let arena = Arena::create().unwrap();
-    let other = Arena::open(&arena.path()).unwrap();
+    let other = Arena::open(arena.id).unwrap();
     arena.reset(Span::new(0, 2 * PAGE));
     assert!(arena.update_marks(Span::new(8, 2 * PAGE - 8), |_| mark::UNDEFINED));
     assert_eq!((other.uniform_mark(0), other.uniform_mark(PAGE)), (None, Some(mark::UNDEFINED)));

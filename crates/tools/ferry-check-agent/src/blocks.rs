@@ -148,7 +148,7 @@ pub const GAP: usize = 64 << 20;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     Attach {
-        arena: String,
+        arena: i32,
         device: usize,
         devices: usize,
     },

@@ -119,7 +119,7 @@ impl Engine {
             (Side::Device { device, .. }, Call::Apply(orders)) => {
                 for order in decode::<Vec<Order>>(&orders).expect("orders come from the same build") {
                     if let Order::Attach { arena, device: number, devices } = &order {
-                        *device = Some(Box::new(Device::attach(arena, *number, *devices)));
+                        *device = Some(Box::new(Device::attach(*arena, *number, *devices)));
                         IN_USE.store(true, Relaxed);
                     }
                     device.as_mut().expect("the first order attaches").apply(tools, order);

@@ -8,14 +8,16 @@
 //!
 //! All parts come from one build, which the command carries, so nothing here is stored or versioned.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod call;
 mod report;
+mod segment;
 mod span;
 
 pub use call::{Call, End, Global, Launch, Lifetime, Pointer, Reply, Step};
 pub use report::{Extent, ExtentQuery, Frame, Kind, Message, Note, Place, Position, Report, Site};
+pub use segment::Segment;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use span::{PAGE, Span};

@@ -1,6 +1,5 @@
 //! The program's side of a child: starting it, watching it, and ending it.
 
-use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -44,19 +43,19 @@ impl ChildLink {
         Self { index, name: name_of(index), library, options, child: OnceLock::new() }
     }
 
-    fn command(&self, region: File) -> Result<Command> {
+    fn command(&self, region: process::SharedId) -> Result<Command> {
         let mut command = process::run_library(self.library.as_ref().map_err(Clone::clone)?);
         command.args(["isolated", wire::version(), self.options.service]);
         command.args([self.index, std::process::id() as usize, process::stack_top()].map(|it| it.to_string()));
         // In a group of its own, it does not get the Ctrl-C that the program may want to handle.
-        process::for_serving(&mut command).stdin(region).process_group(0);
+        region.pass_to(process::for_serving(&mut command)).process_group(0);
         Ok(command)
     }
 
     fn start(&self) -> Result<Arc<Child>> {
         let cannot = |error: std::io::Error| DeviceError::new(format!("cannot start {}: {error}", self.name));
-        let (region, file) = process::create_shared::<Region>().map_err(cannot)?;
-        let mut command = self.command(file)?;
+        let (region, id) = process::create_shared::<Region>().map_err(cannot)?;
+        let mut command = self.command(id)?;
         let ((alive, watching), (outcome, started)) = (mpsc::channel(), mpsc::channel());
         let lost = self.options.lost;
         let child =
@@ -66,7 +65,6 @@ impl ChildLink {
         let watcher = move || {
             ferry_device::cores::unbind_thread();
             let spawned = command.spawn();
-            drop(command);
             match spawned {
                 Ok(process) => {
                     watched.id.get_or_init(|| process.id());

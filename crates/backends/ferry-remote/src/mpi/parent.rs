@@ -70,11 +70,11 @@ pub fn run_program(program: &mut Command, libdir: &Path, ticket: &Path) -> Resul
 /// Any other rank.
 pub fn run_server(rank: u32, libdir: &Path) -> Result<()> {
     let name = name_of(rank, &host_name());
-    let (crash_record, file) = process::create_shared::<CrashRecord>()
+    let (crash_record, shared) = process::create_shared::<CrashRecord>()
         .map_err(|error| DeviceError::new(format!("cannot start {name}: {error}")))?;
     ignore(&USER_SIGNALS);
     let mut server = process::run_library(&libdir.join(ferry_abi::SONAMES[0]));
-    let status = wait(start(process::for_serving(&mut server).arg(ROLE).stdin(file), libdir)?)?;
+    let status = wait(start(shared.pass_to(process::for_serving(&mut server).arg(ROLE)), libdir)?)?;
     if status.success() && crash_record.was_closing() {
         Ok(())
     } else {

@@ -18,7 +18,7 @@ pub use crash::{Activity, CrashRecord};
 pub use faults::{catch_faults, die_of, watch_thread};
 use ferry_device::{DeviceError, Result};
 pub use layout::{block_heap, kernel_stack_size, leave_addresses_of, stack_top};
-pub use shared::{Shared, create_shared, inherit_shared};
+pub use shared::{Shared, SharedId, create_shared, inherit_shared};
 
 /// The files that this process has mapped, by their absolute paths. The loader's own names may be relative to a folder
 /// that the program has left.

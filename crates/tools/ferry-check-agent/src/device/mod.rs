@@ -55,7 +55,7 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn attach(arena: &str, number: usize, devices: usize) -> Self {
+    pub fn attach(arena: i32, number: usize, devices: usize) -> Self {
         Self {
             arena: Arena::open(arena).unwrap_or_else(|error| panic!("cannot open device memory at {arena}: {error}")),
             number,
@@ -107,7 +107,7 @@ impl Device {
                 if block.shape == Shape::Image {
                     self.arena.data(block.in_arena(block.pages)).copy_from_slice(memory::bytes(block.pages));
                 }
-                self.arena.map_at(block.pages, block.offset, libc::MAP_FIXED)
+                self.arena.map_at(block.pages, block.offset)
             };
             assert!(is_mapped, "cannot map device memory; raise vm.max_map_count");
             self.stray_pages.retain(|page| !block.pages.covers(*page));

@@ -82,7 +82,7 @@ impl DeviceMemory {
             unsent_frees: 0,
             reviews: BTreeMap::new(),
             writes: BTreeMap::new(),
-            orders: vec![Order::Attach { arena: arena.path(), device, devices }],
+            orders: vec![Order::Attach { arena: arena.id, device, devices }],
         }
     }
 
