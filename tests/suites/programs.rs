@@ -9,7 +9,8 @@ use ferry_tests::root;
 use ferry_tests::toolchain::{Llvm, NEWEST, tested_versions};
 use libtest_mimic::{Arguments, Trial};
 
-const SUBJECTS: [&str; 7] = ["compilers", "mapping", "errors", "process", "interface", "lifetime", "messages"];
+const SUBJECTS: [&str; 8] =
+    ["compilers", "mapping", "regions", "errors", "process", "interface", "lifetime", "messages"];
 
 fn build_and_run(case: &Case, llvm: &Llvm) -> Result<()> {
     let folder = tempfile::tempdir()?;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use ferry_core::{Options, Refcount};
-use ferry_cpu::CpuOptions;
+use ferry_cpu::{CpuOptions, Imports};
 use ferry_cuda::{CudaOptions, GeometryOptions};
 use ferry_device::DeviceNum;
 use ferry_device::pool::PoolLimits;
@@ -108,6 +108,7 @@ fn cpu_options(read: &mut Reader<'_>) -> CpuOptions {
         copy_threads: read.number("FERRY_COPY_THREADS", 1..=MOST_COPY_THREADS),
         team_threads: read.number("KMP_TEAMS_THREAD_LIMIT", 1..=C_INT_MAX),
         zero_copy: read.switch("FERRY_ZERO_COPY").unwrap_or(false),
+        imports: Imports { bind: ferry_kmp::bind_import, loaded: ferry_kmp::image_loaded },
     }
 }
 

@@ -77,10 +77,8 @@ static void nowait_regions(void) {
 }
 
 int main(void) {
-  // This comes first: up to version 16, libomp cannot start its helpers once parallel regions have nested.
+  loops(1);
   nowait_regions();
-  // Twice, since after `nowait` an odd number of barriers in regions makes those versions hang in the last team below.
-  loops(1), loops(3);
 #pragma omp parallel
   loops(omp_get_thread_num());
 #pragma omp parallel num_threads(2)

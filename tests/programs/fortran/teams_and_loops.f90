@@ -20,7 +20,7 @@ program teams_and_loops
 
   !$omp target teams distribute parallel do
   do i = 1, n
-    thread(i) = omp_get_thread_num()
+    thread(i) = omp_get_team_num() * omp_get_num_threads() + omp_get_thread_num()
   end do
   if (maxval(thread) /= 3) error stop 'without clauses, the loop does not use all threads'
 

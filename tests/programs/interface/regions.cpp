@@ -177,17 +177,14 @@ RUN(nowait_regions_overlap) {
   omp_target_free(flags, 0);
 }
 
-// run: nowait_region_leaves_a_core
-RUN(nowait_region_leaves_a_core) {
-  int cores = omp_get_num_procs() > 1 ? omp_get_num_procs() - 1 : 1;
-#pragma omp target teams nowait
-#pragma omp parallel
-  CHECK(omp_get_num_threads() == cores);
+// run: nowait_region_has_every_core
+RUN(nowait_region_has_every_core) {
+  int usual;
+#pragma omp target parallel map(from : usual)
+#pragma omp single
+  usual = omp_get_num_threads();
 #pragma omp target parallel nowait
-  CHECK(omp_get_num_threads() == cores);
-#pragma omp target teams nowait
-#pragma omp parallel num_threads(omp_get_num_procs())
-  CHECK(omp_get_num_threads() == omp_get_num_procs());
+  CHECK(omp_get_num_threads() == usual);
 #pragma omp taskwait
 }
 

@@ -1,64 +1,57 @@
-//! What kind of kernel a function is. Its handle is its address, with the kind in the two top bits.
+//! Runs a kernel as a region. Its handle is its address, with its kind in the top bit.
 
-#![forbid(unsafe_code)]
-
-use std::ffi::c_void;
-
-use ferry_abi::HostAddr;
+use ferry_abi::{Geometry, HostAddr};
 use ferry_device::Kernel;
+use ferry_sys::call;
+use ferry_teams::{DeviceIcvs, Region, Site, TeamsClauses, Thread};
 
-const KIND_SHIFT: u32 = 62;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    /// It may call libomp, and forks its own teams.
-    Region = 1,
-    /// It is shaped for a GPU, and is run once for each team.
-    PerTeam = 2,
-    /// As `PerTeam`, but only each team's initial thread runs the `distribute` loop, so it takes many teams to use
-    /// many cores.
-    SerialTeams = 3,
-}
-
-/// The start of the variable `KERNEL_kernel_environment`, which only kernels that are shaped for a GPU have.
-#[repr(C)]
-pub struct KernelEnvironment {
-    uses_state_machine: u8,
-    may_nest: u8,
-    mode: u8,
-}
-
-const GENERIC_MODE: u8 = 1;
-
-impl Kind {
-    pub fn of(environment: Option<&KernelEnvironment>) -> Self {
-        match environment {
-            Some(environment) if environment.mode & GENERIC_MODE != 0 => Self::SerialTeams,
-            Some(_) => Self::PerTeam,
-            None => Self::Region,
-        }
-    }
-}
+/// The kernel is shaped for a GPU, as Flang's are on every target. It has no call that forks its teams, and is run once
+/// for each.
+const PER_TEAM: u64 = 1 << 63;
 
 #[derive(Clone, Copy)]
 pub struct Handle(pub Kernel);
 
 impl Handle {
-    pub fn new(function: HostAddr, kind: Kind) -> Self {
-        Self(Kernel(function.0 as u64 | (kind as u64) << KIND_SHIFT))
+    pub fn new(function: HostAddr, is_per_team: bool) -> Self {
+        Self(Kernel(function.0 as u64 | if is_per_team { PER_TEAM } else { 0 }))
     }
 
+    /// # Safety
+    /// `arguments` must be those that the kernel takes.
     #[inline(always)]
-    pub fn kind(self) -> Kind {
-        match self.0.0 >> KIND_SHIFT {
-            1 => Kind::Region,
-            2 => Kind::PerTeam,
-            _ => Kind::SerialTeams,
+    pub unsafe fn run(self, device: &DeviceIcvs, geometry: &Geometry, arguments: &[u64]) {
+        let function = HostAddr((self.0.0 & !PER_TEAM) as usize);
+        // SAFETY: the function is a kernel of a loaded image, and these are its arguments.
+        let kernel = |_: &Thread<'_>| unsafe { call::with_words(function.as_ptr(), arguments) };
+        if self.0.0 & PER_TEAM == 0 {
+            region(device, geometry).run(kernel);
+        } else {
+            run_per_team(device, geometry, Site(function.0), &kernel);
         }
     }
+}
 
-    #[inline(always)]
-    pub fn function(self) -> *const c_void {
-        HostAddr((self.0.0 & ((1 << KIND_SHIFT) - 1)) as usize).as_ptr()
+#[inline(always)]
+fn region<'a>(device: &'a DeviceIcvs, geometry: &Geometry) -> Region<'a> {
+    Region { device, trip_count: geometry.trip_count, threads: geometry.threads[0], thread_limit: None }
+}
+
+fn clauses(geometry: &Geometry) -> TeamsClauses {
+    TeamsClauses { num_teams: geometry.teams[0], thread_limit: geometry.threads[0] }
+}
+
+/// The number of teams that a launch gets.
+pub fn teams(device: &DeviceIcvs, geometry: &Geometry) -> u32 {
+    region(device, geometry).teams_for(clauses(geometry))
+}
+
+#[inline(never)]
+fn run_per_team(device: &DeviceIcvs, geometry: &Geometry, site: Site, kernel: &(dyn Fn(&Thread<'_>) + Sync)) {
+    let region = Region { thread_limit: Some(geometry.threads[0]), ..region(device, geometry) };
+    match clauses(geometry) {
+        // There may be no `teams` construct at all.
+        TeamsClauses { num_teams: 1, .. } => region.run(kernel),
+        clauses => region.run(|thread| thread.teams(site, clauses, kernel)),
     }
 }

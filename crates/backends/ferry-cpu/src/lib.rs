@@ -1,9 +1,9 @@
-//! CPU devices. Each has its own copy of the image and of the data, and runs kernels on the launching thread.
+//! CPU devices. Each has its own copy of the image and of the data, and starts kernels on the launching thread.
+//! Their teams and threads are `ferry-teams`'.
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
 compile_error!("ferry's CPU devices need x86-64 Linux");
 
-mod call;
 mod copy;
 mod destructors;
 mod heap;
@@ -12,13 +12,13 @@ mod module;
 pub mod pages;
 mod queue;
 mod rebind;
-mod region;
 
 use std::any::Any;
 use std::sync::Arc;
 
 use ferry_abi::{HostAddr, Image, ImageFormat};
 use ferry_device::{Backend, Device, DeviceAddr, DeviceError, DeviceInfo, HostMemory, Module, Queue, Result, Setup};
+use ferry_teams::DeviceIcvs;
 
 #[derive(Debug, Clone, Copy)]
 pub struct CpuOptions {
@@ -29,11 +29,24 @@ pub struct CpuOptions {
     pub team_threads: Option<usize>,
     /// Map host data where it lies.
     pub zero_copy: bool,
+    pub imports: Imports,
 }
+
+/// How a compiler's front end gives an image the threading runtime that it calls.
+#[derive(Debug, Clone, Copy)]
+pub struct Imports {
+    /// The address for the import `name` on a device, if it is not the loader's to find. It may refuse the image.
+    pub bind: fn(name: &[u8], device: u32, all_imports: &[&[u8]]) -> Binding,
+    /// Called when an image has been loaded.
+    pub loaded: fn(),
+}
+
+pub type Binding = Result<Option<usize>, String>;
 
 impl Default for CpuOptions {
     fn default() -> Self {
-        Self { devices: 4, copy_threads: None, team_threads: None, zero_copy: false }
+        let imports = Imports { bind: |_, _, _| Ok(None), loaded: || {} };
+        Self { devices: 4, copy_threads: None, team_threads: None, zero_copy: false, imports }
     }
 }
 
@@ -71,7 +84,7 @@ impl Backend for CpuBackend {
             Arc::new(CpuDevice {
                 info,
                 options: self.0,
-                controls: Arc::new(region::Controls::new(self.0.team_threads)),
+                icvs: Arc::new(DeviceIcvs::new(self.0.team_threads.map(|threads| threads as u32))),
             })
         };
         Ok((0..self.0.devices).map(device).collect())
@@ -81,7 +94,7 @@ impl Backend for CpuBackend {
 struct CpuDevice {
     info: DeviceInfo,
     options: CpuOptions,
-    controls: Arc<region::Controls>,
+    icvs: Arc<DeviceIcvs>,
 }
 
 /// The alignment of pinned and managed memory, which on a CPU is ordinary memory.
@@ -100,7 +113,7 @@ impl Device for CpuDevice {
     }
 
     fn stage(&self, image: &Image<'_>, setup: Setup) -> Result<Arc<dyn Module>> {
-        Ok(Arc::new(module::CpuModule::stage(image.bytes, setup.number)?))
+        Ok(Arc::new(module::CpuModule::stage(image.bytes, setup.number, self.options.imports)?))
     }
 
     fn allocate(&self, len: usize, align: usize) -> Result<DeviceAddr> {
@@ -120,7 +133,7 @@ impl Device for CpuDevice {
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(queue::CpuQueue { copy_threads: self.options.copy_threads, controls: Arc::clone(&self.controls) }))
+        Ok(Box::new(queue::CpuQueue { copy_threads: self.options.copy_threads, icvs: Arc::clone(&self.icvs) }))
     }
 
     fn connect(&self, source: &dyn Device) -> bool {

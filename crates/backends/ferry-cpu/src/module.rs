@@ -11,9 +11,9 @@ use ferry_abi::HostAddr;
 use ferry_abi::layout::{ClassicEntry, VersionedEntry};
 use ferry_device::{DeviceAddr, DeviceError, DeviceNum, Kernel, Module, Result, Symbol};
 
-use crate::kernel::{Handle, Kind};
+use crate::kernel::Handle;
 use crate::rebind::{Definition, rebind};
-use crate::{destructors, region};
+use crate::{Imports, destructors};
 
 pub struct CpuModule {
     /// Stays open, so that debuggers and profilers can read the image through its path.
@@ -21,14 +21,20 @@ pub struct CpuModule {
     path: CString,
     definitions: foldhash::HashMap<Box<[u8]>, Definition>,
     handle: AtomicPtr<c_void>,
+    loaded: fn(),
 }
 
 impl CpuModule {
-    pub fn stage(image: &[u8], number: DeviceNum) -> Result<Self> {
-        let rebound = rebind(image, |name, imports| {
-            region::replacement(name, number, imports).or_else(|| destructors::replacement(name))
+    pub fn stage(image: &[u8], number: DeviceNum, imports: Imports) -> Result<Self> {
+        let mut refusal = None;
+        let rebound = rebind(image, |name, all| {
+            let bound = (imports.bind)(name, number.0, all).map_err(|why| refusal = Some(why));
+            bound.ok().flatten().or_else(|| destructors::replacement(name))
         })
         .map_err(|error| DeviceError::new(format!("the device image is not a valid shared object: {error}")))?;
+        if let Some(why) = refusal {
+            return Err(DeviceError::with_help(format!("cannot load the device image: {why}"), "use a newer ferry"));
+        }
         let write = || {
             let file = anonymous_file()?;
             file.write_all_at(image, 0)?;
@@ -39,7 +45,13 @@ impl CpuModule {
             let help = "CPU devices need /proc, memfd_create and a free file descriptor";
             DeviceError::with_help(format!("cannot hold the device image in memory: {error}"), help)
         })?;
-        Ok(Self { _file: file, path, definitions: rebound.definitions, handle: AtomicPtr::default() })
+        Ok(Self {
+            _file: file,
+            path,
+            definitions: rebound.definitions,
+            handle: AtomicPtr::default(),
+            loaded: imports.loaded,
+        })
     }
 
     /// The address and size of a symbol. Old compilers keep some local, and export only their offload entries.
@@ -114,6 +126,7 @@ impl Module for CpuModule {
                 libc::dlclose(handle);
             }
         }
+        (self.loaded)();
         Ok(())
     }
 
@@ -126,14 +139,9 @@ impl Module for CpuModule {
     }
 
     fn kernel(&self, name: &CStr) -> Result<Option<Kernel>> {
-        let environment = self.definitions.get(&*[name.to_bytes(), b"_kernel_environment"].concat());
-        let Some((address, _)) = self.find(name) else { return Ok(None) };
-        // SAFETY: the symbol is a kernel environment in the loaded image.
-        let kind = unsafe {
-            let environment = environment.map(|found| &*(self.base() + found.offset).as_ptr());
-            Kind::of(environment)
-        };
-        Ok(Some(Handle::new(address, kind).0))
+        // Only kernels that are shaped for a GPU have this variable.
+        let is_per_team = self.definitions.contains_key(&*[name.to_bytes(), b"_kernel_environment"].concat());
+        Ok(self.find(name).map(|(address, _)| Handle::new(address, is_per_team).0))
     }
 }
 

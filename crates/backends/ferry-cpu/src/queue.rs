@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use ferry_abi::Geometry;
-use ferry_device::{DeviceAddr, DeviceError, Launch, Op, Place, Queue, Rect, Result};
+use ferry_device::{DeviceAddr, Launch, Op, Place, Queue, Rect, Result};
+use ferry_teams::DeviceIcvs;
 
-use crate::kernel::{Handle, Kind};
-use crate::region::partner;
-use crate::{call, copy, region};
+use crate::copy;
+use crate::kernel::{self, Handle};
 
 pub struct CpuQueue {
     pub copy_threads: Option<usize>,
-    pub controls: Arc<region::Controls>,
+    pub icvs: Arc<DeviceIcvs>,
 }
 
 #[inline]
@@ -56,17 +56,12 @@ impl Queue for CpuQueue {
 
     unsafe fn launch(&mut self, launch: Launch<'_>) -> Result<()> {
         // SAFETY: `Queue::launch` is given the kernel's own arguments.
-        unsafe {
-            if launch.nowait {
-                return self.launch_on_partner(launch);
-            }
-            self.run_region(launch);
-        }
+        unsafe { Handle(launch.kernel).run(&self.icvs, launch.geometry, launch.arguments) };
         Ok(())
     }
 
     fn granted_teams(&self, geometry: &Geometry) -> u32 {
-        if geometry.teams[0] == 0 { self.controls.max_teams().max(1) as u32 } else { geometry.teams[0] }
+        kernel::teams(&self.icvs, geometry)
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -75,27 +70,6 @@ impl Queue for CpuQueue {
 }
 
 impl CpuQueue {
-    #[inline(always)]
-    unsafe fn run_region(&self, launch: Launch<'_>) {
-        let handle = Handle(launch.kernel);
-        // SAFETY: the caller promised the right arguments.
-        unsafe {
-            match handle.kind() {
-                Kind::PerTeam | Kind::SerialTeams => region::per_team::run(&self.controls, launch),
-                _ => {
-                    region::run(&self.controls, launch.nowait, || call::with_words(handle.function(), launch.arguments))
-                }
-            }
-        }
-    }
-
-    #[inline(never)]
-    unsafe fn launch_on_partner(&mut self, launch: Launch<'_>) -> Result<()> {
-        // SAFETY: the caller promised the right arguments, and a queue may change threads.
-        let handed_over = unsafe { partner::run(|| self.run_region(Launch { arguments: launch.arguments, ..launch })) };
-        handed_over.map_err(|error| DeviceError::new(format!("cannot start a thread for the region: {error}")))
-    }
-
     #[inline(never)]
     unsafe fn transfer_each(&self, batch: &[Op]) -> Result<()> {
         let threads = self.copy_threads;

@@ -25,7 +25,7 @@ pub struct Rebound {
 }
 
 /// `replacement` is given each import's name, and the names of all of them.
-pub fn rebind(image: &[u8], replacement: impl Fn(&[u8], &[&[u8]]) -> Option<usize>) -> object::Result<Rebound> {
+pub fn rebind(image: &[u8], mut replacement: impl FnMut(&[u8], &[&[u8]]) -> Option<usize>) -> object::Result<Rebound> {
     let sections = FileHeader64::<LittleEndian>::parse(image)?.sections(LittleEndian, image)?;
     let symbols = sections.symbols(LittleEndian, image, SHT_DYNSYM)?;
     let undefined = symbols.iter().filter(|symbol| symbol.is_undefined(LittleEndian));

@@ -54,7 +54,7 @@ pub struct Launch<'a> {
     /// The argument that the back end sets to its launch environment, if the kernel has one.
     pub environment: Option<usize>,
     pub geometry: &'a Geometry,
-    /// Whether the caller may be one of libomp's hidden helper threads.
+    /// Whether the construct is deferred, so that the program goes on meanwhile.
     pub nowait: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What the archive calls in libomp and in the C library.
+//! What the archive calls of libomp's interface and of the C library.
 
 use core::ffi::{c_char, c_int, c_void};
 
@@ -8,7 +8,6 @@ pub type Location = *const c_void;
 pub type Lock = *mut [c_int; 8];
 
 pub const RTLD_LAZY: c_int = 1;
-pub const RTLD_NEXT: *mut c_void = core::ptr::without_provenance_mut(usize::MAX);
 
 unsafe extern "C" {
     pub fn __kmpc_global_thread_num(location: Location) -> c_int;
@@ -17,13 +16,18 @@ unsafe extern "C" {
     pub fn __kmpc_barrier(location: Location, thread: c_int);
     pub fn __kmpc_critical(location: Location, thread: c_int, lock: Lock);
     pub fn __kmpc_end_critical(location: Location, thread: c_int, lock: Lock);
-    pub safe fn omp_get_level() -> c_int;
-    pub safe fn omp_get_thread_num() -> c_int;
-    pub safe fn omp_get_num_threads() -> c_int;
-    pub safe fn omp_get_team_num() -> c_int;
-    pub safe fn omp_get_num_teams() -> c_int;
+    pub fn __kmpc_for_static_init_8u(
+        location: Location,
+        thread: c_int,
+        schedule: c_int,
+        has_last: &mut c_int,
+        lower: &mut u64,
+        upper: &mut u64,
+        stride: &mut i64,
+        step: i64,
+        chunk: i64,
+    );
 
     pub fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
     pub fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
-    pub safe fn sched_yield() -> c_int;
 }

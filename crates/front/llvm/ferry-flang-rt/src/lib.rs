@@ -1,8 +1,8 @@
 //! What Flang's device code calls, for CPU devices.
 //!
 //! Flang shapes a kernel for a GPU whatever the target: the launch runs it once for each team, and it leaves
-//! `parallel` and its loops to a device runtime. This is that runtime, on libomp's threads. `ferry-cpu` starts the
-//! teams, and makes libomp's routines answer for the region.
+//! `parallel` and its loops to a device runtime. This archive turns those calls into the ones that clang makes,
+//! which ferry binds to `ferry-teams` when it loads the image.
 //!
 //! The archive is linked into images with nothing else of Rust's, so no code here may panic or call into `core`.
 //!
@@ -14,7 +14,6 @@
 mod external;
 mod imports;
 mod loops;
-mod ordered;
 mod output;
 mod parallel;
 mod reduce;

@@ -6,10 +6,12 @@
 //! The `ferry_*` functions also serve `inline/loops.ll`.
 
 use core::ffi::{c_int, c_void};
-use core::num::NonZeroU64;
 
 use crate::imports::*;
-use crate::ordered;
+
+// libomp's numbers for one block for each thread, and one for each team.
+const STATIC: c_int = 34;
+const DISTRIBUTE: c_int = 92;
 
 /// The iterations from `start` up to `end`.
 #[repr(C)]
@@ -19,35 +21,37 @@ struct Share {
 }
 
 impl Share {
-    /// The part that falls to number `index` of `count`.
-    fn part(self, index: c_int, count: c_int) -> Self {
-        let (index, count) = (index as u64, NonZeroU64::new(count as u64).unwrap_or(NonZeroU64::MIN));
-        let (each, extra) = ((self.end - self.start) / count, (self.end - self.start) % count);
-        let start = self.start + index * each + index.min(extra);
-        Self { start, end: start + each + u64::from(index < extra) }
+    /// The part that falls to the calling team or thread.
+    fn part(self, schedule: c_int) -> Self {
+        // These bounds are inclusive, so an empty loop is `1..=0`.
+        let (mut lower, mut upper) = if self.start < self.end { (self.start, self.end - 1) } else { (1, 0) };
+        // SAFETY: these are the calls that a compiler makes for a loop with this schedule.
+        unsafe {
+            let (location, thread) = (core::ptr::null(), __kmpc_global_thread_num(core::ptr::null()));
+            __kmpc_for_static_init_8u(location, thread, schedule, &mut 0, &mut lower, &mut upper, &mut 0, 1, 1);
+        }
+        if lower <= upper { Self { start: lower, end: upper + 1 } } else { Self { start: 0, end: 0 } }
     }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ferry_begin_distribute(trips: u64) -> Share {
-    Share { start: 0, end: trips }.part(omp_get_team_num(), omp_get_num_teams())
+    Share { start: 0, end: trips }.part(DISTRIBUTE)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ferry_begin_distribute_do(trips: u64) -> Share {
-    ferry_begin_distribute(trips).part(omp_get_thread_num(), omp_get_num_threads())
+    ferry_begin_distribute(trips).part(STATIC)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ferry_begin_do(trips: u64) -> Share {
-    ordered::begin_loop();
-    Share { start: 0, end: trips }.part(omp_get_thread_num(), omp_get_num_threads())
+    Share { start: 0, end: trips }.part(STATIC)
 }
 
 /// Flang leaves out the barrier that ends a loop, with or without `nowait`, so every loop gets one.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ferry_end_do(location: Location) {
-    ordered::end_loop();
     // SAFETY: every thread of the team comes here.
     unsafe { __kmpc_barrier(location, __kmpc_global_thread_num(location)) }
 }

@@ -3,7 +3,6 @@
 use core::ffi::{c_int, c_void};
 
 use crate::imports::{__kmpc_fork_call, __kmpc_push_num_threads, Location};
-use crate::ordered::Team;
 
 /// Flang gathers the shared variables in one block, and leaves the block out if there are none.
 type Body = unsafe extern "C" fn(global_thread: &c_int, team_thread: &c_int, shared: *mut c_void);
@@ -21,17 +20,13 @@ unsafe extern "C" fn __kmpc_parallel_60(
     block_count: usize,
     _strict: c_int,
 ) {
-    unsafe extern "C" fn each(global: &c_int, number: &c_int, team: &Team, body: Body, shared: *mut c_void) {
-        // SAFETY: the compiler outlined the body to be run by a team.
-        team.join(*number, || unsafe { body(global, number, shared) });
-    }
-    let (threads, team) = (if condition == 0 { 1 } else { threads }, Team::new());
-    // SAFETY: the compiler's own arguments. `each` takes the three that are passed, which outlive the fork.
+    let threads = if condition == 0 { 1 } else { threads };
+    // SAFETY: the compiler has outlined the body to be run by a team, with the one argument that is passed.
     unsafe {
         if threads > 0 {
             __kmpc_push_num_threads(location, thread, threads);
         }
         let shared = if block_count == 0 { core::ptr::null_mut() } else { *blocks };
-        __kmpc_fork_call(location, 3, each as *const c_void, &raw const team, body, shared);
+        __kmpc_fork_call(location, 1, body as *const c_void, shared);
     }
 }

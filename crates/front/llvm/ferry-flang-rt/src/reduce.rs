@@ -1,6 +1,6 @@
-//! Reductions, in place of libomp's.
+//! Reductions, in place of those that clang's code calls.
 //!
-//! In `teams distribute parallel do`, Flang has each thread add its result straight to the original variable. libomp
+//! In `teams distribute parallel do`, Flang has each thread add its result straight to the original variable. Clang's
 //! would keep only the threads of one team apart, so here all take turns under the lock that the compiler provides.
 //! The barrier that ends the construct is a call of its own.
 

@@ -14,11 +14,20 @@ pub type Microtask = *const c_void;
 pub type TaskEntry = unsafe extern "C" fn(c_int, *mut Task) -> c_int;
 pub type Loc = *const Ident;
 
-/// The start of libomp's `kmp_task_t`.
+/// The start of libomp's `kmp_task_t`. Compiled code keeps a task's private variables after it.
 #[repr(C)]
 pub struct Task {
     pub shared: *mut c_void,
-    rest: [usize; 4],
+    pub entry: TaskEntry,
+    part: usize,
+    pub destructors: Option<TaskEntry>,
+    priority: usize,
+}
+
+impl Task {
+    pub fn new(shared: *mut c_void, entry: TaskEntry) -> Self {
+        Self { shared, entry, part: 0, destructors: None, priority: 0 }
+    }
 }
 
 /// libomp's `kmp_depend_info_t`. An `omp_depend_t` points to a run of these, and the one before holds their count.
@@ -28,6 +37,12 @@ pub struct Dependence {
     pub address: usize,
     pub len: usize,
     pub flags: u8,
+}
+
+impl Dependence {
+    pub const IN: u8 = 0x1;
+    pub const INOUT: u8 = 0x3;
+    pub const ALL_MEMORY: u8 = 0x80;
 }
 
 struct SharedIdent(Ident);
@@ -82,60 +97,65 @@ macro_rules! entry_points {
     };
 }
 
-pub type Reduce = unsafe extern "C" fn(Loc, c_int, c_int, usize, *mut c_void, *const c_void, *mut c_void) -> c_int;
-/// Takes a schedule, both bounds, the step and the chunk.
-pub type DispatchInit<Index, Step> = unsafe extern "C" fn(Loc, c_int, c_int, Index, Index, Step, Step);
+type Ask = extern "C" fn() -> c_int;
 
 entry_points! {
-    __kmpc_get_target_offload: extern "C" fn() -> c_int;
+    __kmpc_get_target_offload: Ask;
     __kmpc_global_thread_num: unsafe extern "C" fn(Loc) -> c_int;
     __kmpc_serialized_parallel: unsafe extern "C" fn(Loc, c_int);
     __kmpc_end_serialized_parallel: unsafe extern "C" fn(Loc, c_int);
-    __kmpc_barrier: unsafe extern "C" fn(Loc, c_int);
-    __kmpc_push_num_threads: unsafe extern "C" fn(Loc, c_int, c_int);
-    __kmpc_push_proc_bind: unsafe extern "C" fn(Loc, c_int, c_int);
+    __kmpc_dispatch_deinit: unsafe extern "C" fn(Loc, c_int);
     __kmpc_set_thread_limit: unsafe extern "C" fn(Loc, c_int, c_int);
     __kmpc_fork_call: unsafe extern "C" fn(Loc, c_int, Microtask, ...);
-    __kmpc_dispatch_init_4: DispatchInit<i32, i32>;
-    __kmpc_dispatch_init_4u: DispatchInit<u32, i32>;
-    __kmpc_dispatch_init_8: DispatchInit<i64, i64>;
-    __kmpc_dispatch_init_8u: DispatchInit<u64, i64>;
-    __kmpc_reduce: Reduce;
-    __kmpc_reduce_nowait: Reduce;
-    __kmpc_end_reduce: unsafe extern "C" fn(Loc, c_int, *mut c_void);
-    __kmpc_end_reduce_nowait: unsafe extern "C" fn(Loc, c_int, *mut c_void);
+    __kmpc_omp_task_alloc: unsafe extern "C" fn(Loc, c_int, c_int, usize, usize, TaskEntry) -> *mut Task;
     __kmpc_omp_target_task_alloc: unsafe extern "C" fn(Loc, c_int, c_int, usize, usize, TaskEntry, i64) -> *mut Task;
     __kmpc_omp_task_with_deps:
         unsafe extern "C" fn(Loc, c_int, *mut Task, c_int, *mut Dependence, c_int, *mut Dependence) -> c_int;
+    __kmpc_omp_taskwait: unsafe extern "C" fn(Loc, c_int) -> c_int;
     __kmpc_omp_wait_deps: unsafe extern "C" fn(Loc, c_int, c_int, *mut Dependence, c_int, *mut Dependence);
+    __kmpc_task_allow_completion_event: unsafe extern "C" fn(Loc, c_int, *mut Task) -> usize;
+    omp_fulfill_event: unsafe extern "C" fn(usize);
+    kmp_get_blocktime: Ask;
+    kmp_set_blocktime: extern "C" fn(c_int);
     kmp_get_stacksize_s: extern "C" fn() -> usize;
-    omp_capture_affinity: unsafe extern "C" fn(*mut c_char, usize, *const c_char) -> usize;
-    omp_get_active_level: extern "C" fn() -> c_int;
-    omp_get_ancestor_thread_num: extern "C" fn(c_int) -> c_int;
-    omp_get_default_device: extern "C" fn() -> c_int;
-    omp_get_dynamic: extern "C" fn() -> c_int;
-    omp_get_level: extern "C" fn() -> c_int;
-    omp_get_max_active_levels: extern "C" fn() -> c_int;
-    omp_get_max_teams: extern "C" fn() -> c_int;
-    omp_get_max_threads: extern "C" fn() -> c_int;
-    omp_get_num_procs: extern "C" fn() -> c_int;
-    omp_get_num_threads: extern "C" fn() -> c_int;
-    omp_get_proc_bind: extern "C" fn() -> c_int;
-    omp_get_schedule: unsafe extern "C" fn(*mut c_int, *mut c_int);
-    omp_get_team_size: extern "C" fn(c_int) -> c_int;
-    omp_get_teams_thread_limit: extern "C" fn() -> c_int;
-    omp_get_thread_limit: extern "C" fn() -> c_int;
-    omp_get_thread_num: extern "C" fn() -> c_int;
-    omp_get_wtime: extern "C" fn() -> f64;
-    omp_in_explicit_task: extern "C" fn() -> c_int;
-    omp_in_final: extern "C" fn() -> c_int;
-    omp_set_default_allocator: unsafe extern "C" fn(usize);
+    omp_get_default_device: Ask;
     omp_set_default_device: extern "C" fn(c_int);
-    omp_set_dynamic: extern "C" fn(c_int);
-    omp_set_max_active_levels: extern "C" fn(c_int);
-    omp_set_num_threads: extern "C" fn(c_int);
-    omp_set_schedule: extern "C" fn(c_int, c_int);
+    omp_get_level: Ask;
+    omp_get_max_teams: Ask;
+    omp_get_max_threads: Ask;
+    omp_get_num_procs: Ask;
+    omp_get_num_threads: Ask;
+    omp_get_teams_thread_limit: Ask;
+    omp_get_thread_limit: Ask;
+    omp_get_wtime: extern "C" fn() -> f64;
+    omp_in_explicit_task: Ask;
+    omp_in_final: Ask;
     ompt_libomp_connect: unsafe extern "C" fn(*const c_void);
+
+    omp_get_proc_bind: Ask;
+    omp_get_num_places: Ask;
+    omp_get_place_num: Ask;
+    omp_get_place_num_procs: extern "C" fn(c_int) -> c_int;
+    omp_get_place_proc_ids: unsafe extern "C" fn(c_int, *mut c_int);
+    omp_get_partition_num_places: Ask;
+    omp_get_partition_place_nums: unsafe extern "C" fn(*mut c_int);
+    ompc_capture_affinity: unsafe extern "C" fn(*mut c_char, usize, *const c_char) -> usize;
+    ompc_display_affinity: unsafe extern "C" fn(*const c_char);
+    ompc_get_affinity_format: unsafe extern "C" fn(*mut c_char, usize) -> usize;
+
+    // Addresses and handles are plain words here, and so is a result that does not exist.
+    omp_get_default_allocator: extern "C" fn() -> usize;
+    omp_alloc: unsafe extern "C" fn(usize, usize) -> usize;
+    omp_aligned_alloc: unsafe extern "C" fn(usize, usize, usize) -> usize;
+    omp_calloc: unsafe extern "C" fn(usize, usize, usize) -> usize;
+    omp_aligned_calloc: unsafe extern "C" fn(usize, usize, usize, usize) -> usize;
+    omp_realloc: unsafe extern "C" fn(usize, usize, usize, usize) -> usize;
+    __kmpc_alloc: unsafe extern "C" fn(c_int, usize, usize) -> usize;
+    __kmpc_aligned_alloc: unsafe extern "C" fn(c_int, usize, usize, usize) -> usize;
+    __kmpc_free: unsafe extern "C" fn(c_int, usize, usize) -> usize;
+    __kmpc_init_allocator: unsafe extern "C" fn(c_int, usize, c_int, usize) -> usize;
+    __kmpc_destroy_allocator: unsafe extern "C" fn(c_int, usize) -> usize;
+    __kmpc_threadprivate_cached: unsafe extern "C" fn(Loc, c_int, usize, usize, usize) -> usize;
 }
 
 #[cold]
@@ -172,4 +192,25 @@ fn library() -> Option<*mut c_void> {
         // A preloaded ferry does not see a libomp that came with a local `dlopen`.
         None => [c"libomp.so.5", c"libomp.so", c"libiomp5.so"].into_iter().find_map(reopen),
     }
+}
+
+/// A libomp that is a library of its own, and not part of the executable.
+pub struct SharedLibrary {
+    pub handle: *mut c_void,
+    /// An address inside it.
+    pub code: usize,
+    /// The name under which other objects need it.
+    pub file_name: &'static CStr,
+}
+
+pub fn shared_library() -> Option<SharedLibrary> {
+    let handle = library().filter(|&handle| handle != libc::RTLD_DEFAULT)?;
+    let code = __kmpc_fork_call()? as *const c_void;
+    // SAFETY: `dladdr` fills the structure when it succeeds, with a path that lives as long as the library.
+    let path = unsafe {
+        let mut info = std::mem::zeroed();
+        (libc::dladdr(code, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
+    };
+    let start = path.to_bytes().iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
+    Some(SharedLibrary { handle, code: code.addr(), file_name: &path[start..] })
 }

@@ -1,10 +1,8 @@
-//! Runs the `_async` routines as libomp tasks, so that they are ordered with the program's own.
+//! Runs the `_async` routines as target tasks, so that they are ordered with the program's own.
 
 use std::ffi::c_int;
 
-use ferry_libomp::{Dependence, Task, here};
-
-type Job = Box<dyn FnOnce() + Send>;
+use ferry_libomp::Dependence;
 
 /// The `depend` objects that a routine was given.
 pub struct Dependences(Vec<Dependence>);
@@ -23,28 +21,9 @@ impl Dependences {
     }
 }
 
-/// Runs `job` once its dependences are met. Without libomp there can be none, and it runs at once.
+/// Runs `job` once its dependences are met.
 pub fn defer(mut dependences: Dependences, job: impl FnOnce() + Send + 'static) {
-    unsafe extern "C" fn run(_: c_int, task: *mut Task) -> c_int {
-        // SAFETY: `defer` left a job in the task's shared block, and libomp runs a task once.
-        unsafe { (*task).shared.cast::<Job>().read()() };
-        0
-    }
-    let (Some(thread), Some(allocate), Some(submit)) = (
-        ferry_libomp::__kmpc_global_thread_num(),
-        ferry_libomp::__kmpc_omp_target_task_alloc(),
-        ferry_libomp::__kmpc_omp_task_with_deps(),
-    ) else {
-        return job();
-    };
-    let records = &mut dependences.0;
-    // SAFETY: these are the calls that a compiler makes for a target task. libomp copies the records.
-    unsafe {
-        let thread = thread(here());
-        let task = allocate(here(), thread, 0, size_of::<Task>(), size_of::<Job>(), run, -1);
-        (*task).shared.cast::<Job>().write(Box::new(crate::caller::remembered(job)));
-        submit(here(), thread, task, records.len() as c_int, records.as_mut_ptr(), 0, std::ptr::null_mut());
-    }
+    ferry_kmp::defer(&mut dependences.0, crate::caller::remembered(job));
 }
 
 /// Waits for the tasks that `count` dependences name.
@@ -52,10 +31,8 @@ pub fn defer(mut dependences: Dependences, job: impl FnOnce() + Send + 'static) 
 /// # Safety
 /// `records` must hold that many.
 pub unsafe fn wait_for(count: c_int, records: *mut Dependence) {
-    if let (1.., Some(thread), Some(wait)) =
-        (count, ferry_libomp::__kmpc_global_thread_num(), ferry_libomp::__kmpc_omp_wait_deps())
-    {
-        // SAFETY: the caller's promise.
-        unsafe { wait(here(), thread(here()), count, records, 0, std::ptr::null_mut()) };
+    if count > 0 {
+        // SAFETY: the list holds `count` records, and is the calling construct's own.
+        ferry_kmp::await_dependences(unsafe { std::slice::from_raw_parts_mut(records, count as usize) });
     }
 }

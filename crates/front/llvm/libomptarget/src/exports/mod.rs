@@ -1,7 +1,7 @@
 //! The functions behind `exports.txt`, by family.
 //!
 //! The `nowait` entry points take dependences that are never read: older compilers leave them out, and the task around
-//! the call has already honoured them. A construct finishes inside its call, on one of libomp's helper threads.
+//! the call has already honoured them. A construct finishes inside its call, on the thread that runs that task.
 
 mod classic_flang;
 mod copies;

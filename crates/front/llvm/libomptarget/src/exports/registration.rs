@@ -19,6 +19,7 @@ unsafe fn key(descriptor: &BinaryDescriptor) -> LibraryKey {
 pub unsafe extern "C" fn __tgt_register_lib(descriptor: Option<&'static BinaryDescriptor>) {
     let Some(descriptor) = descriptor else { return };
     ferry_libomp::forget_missing();
+    ferry_kmp::redirect_program(ferry_ompt::connect);
     crate::process::arm_profiler();
     // SAFETY: the images stay mapped until the library unregisters them.
     let (key, library) = unsafe { (key(descriptor), Library::decode(descriptor)) };

@@ -14,7 +14,7 @@ pub unsafe fn with_words(function: *const c_void, arguments: &[u64]) {
         (_, &[a]) => ([a, 0, 0, 0, 0, 0], &[][..]),
         _ => (std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0)), &[][..]),
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: the function takes these words, the first six of them in registers.
     unsafe { split(function, registers, stack) }
 }
 
@@ -24,7 +24,7 @@ pub unsafe fn with_words(function: *const c_void, arguments: &[u64]) {
 pub unsafe fn split(function: *const c_void, registers: [u64; IN_REGISTERS], stack: &[u64]) {
     type Direct = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64);
     let [a, b, c, d, e, f] = registers;
-    // SAFETY: the caller's promise.
+    // SAFETY: the function takes these words and returns nothing, and the ABI lets it ignore spare registers.
     unsafe {
         match stack.len() {
             0 => std::mem::transmute::<*const c_void, Direct>(function)(a, b, c, d, e, f),

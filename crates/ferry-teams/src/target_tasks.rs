@@ -1,0 +1,223 @@
+//! Deferred target tasks: `nowait` constructs and the `_async` routines, for every kind of device.
+//!
+//! A ready task gets a worker, which goes on to the task's successors. So a chain runs while the thread that made it does
+//! other work, and when that thread comes to wait, it helps with the teams of the kernel that is running.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use crate::config::Config;
+use crate::depend::{Dependence, Graph, Node};
+use crate::fork::FloatControl;
+use crate::launchers::Launcher;
+use crate::pool::{self, Job, Mailbox};
+use crate::wait::{Cores, lock};
+
+type Body = Box<dyn FnOnce() + Send>;
+
+/// The thread that has made some tasks.
+struct Creator {
+    mailbox: Mailbox,
+    unfinished: AtomicU32,
+    launcher: Launcher,
+    /// The [`FORKS`] when it was made.
+    process: u32,
+}
+
+struct Deferred {
+    body: Mutex<Option<Body>>,
+    float_control: FloatControl,
+    launcher: Launcher,
+    creator: Option<Arc<Creator>>,
+}
+
+type Task = Arc<Node<Deferred>>;
+
+/// Sibling tasks, which one thread makes and waits for.
+pub struct TargetTasks {
+    creator: RefCell<Arc<Creator>>,
+    graph: RefCell<Graph<Deferred>>,
+}
+
+/// A task that someone else orders and waits for.
+pub struct Held(Task);
+
+impl Held {
+    pub fn new(body: Body) -> Self {
+        Self(new_task(body, None))
+    }
+
+    pub fn release(self) {
+        make_ready(self.0);
+    }
+}
+
+fn new_task(body: Body, creator: Option<Arc<Creator>>) -> Task {
+    // The workers must outlast this thread's tasks, even those that another thread releases.
+    pool::enlist();
+    let launcher = creator.as_ref().map_or_else(Launcher::current, |creator| creator.launcher);
+    Node::new(Deferred { body: Mutex::new(Some(body)), float_control: FloatControl::get(), launcher, creator })
+}
+
+impl Creator {
+    fn new() -> Arc<Self> {
+        let (launcher, process) = (Launcher::current(), FORKS.load(Relaxed));
+        Arc::new(Self { mailbox: Mailbox::open(), unfinished: AtomicU32::new(0), launcher, process })
+    }
+
+    fn help_until(&self, done: impl Fn() -> bool) {
+        while !done() {
+            self.mailbox.signal.wait_until(Cores::Enough, || self.mailbox.has_job() || done());
+            self.mailbox.serve();
+        }
+    }
+}
+
+impl Default for TargetTasks {
+    fn default() -> Self {
+        Self { creator: RefCell::new(Creator::new()), graph: RefCell::default() }
+    }
+}
+
+impl TargetTasks {
+    /// The tasks of a parent process never finish in its child, so there they are forgotten.
+    fn creator(&self) -> Arc<Creator> {
+        if self.creator.borrow().process != FORKS.load(Relaxed) {
+            std::mem::forget((self.creator.replace(Creator::new()), self.graph.take()));
+        }
+        Arc::clone(&self.creator.borrow())
+    }
+
+    pub fn submit(&self, dependences: impl Iterator<Item = Dependence> + Clone, body: Body) {
+        let creator = self.creator();
+        creator.unfinished.fetch_add(1, Relaxed);
+        let task = new_task(body, Some(creator));
+        self.graph.borrow_mut().add(&task, dependences);
+        if task.unblock() {
+            make_ready(task);
+        }
+    }
+
+    #[inline]
+    pub fn are_finished(&self) -> bool {
+        self.creator.borrow().unfinished.load(Acquire) == 0
+    }
+
+    pub fn wait(&self) {
+        let creator = self.creator();
+        creator.help_until(|| creator.unfinished.load(Acquire) == 0);
+        self.graph.borrow_mut().clear();
+    }
+
+    /// Whether a new task with these `dependences` would have to wait.
+    pub fn would_delay(&self, dependences: impl Iterator<Item = Dependence>) -> bool {
+        self.creator().unfinished.load(Acquire) != 0 && !self.graph.borrow().predecessors(dependences).is_empty()
+    }
+
+    pub fn wait_for(&self, dependences: impl Iterator<Item = Dependence>) {
+        let creator = self.creator();
+        let earlier = self.graph.borrow().predecessors(dependences);
+        earlier.iter().for_each(|task| creator.help_until(|| task.is_finished()));
+    }
+}
+
+#[derive(Default)]
+struct Ready {
+    tasks: VecDeque<Task>,
+    /// The runners that have been called and have not come yet.
+    called: usize,
+}
+
+/// Replaced in the child of a fork, where it may be locked for good.
+static READY: AtomicPtr<Mutex<Ready>> = AtomicPtr::new(std::ptr::null_mut());
+static RUNNERS: AtomicU32 = AtomicU32::new(0);
+static FORKS: AtomicU32 = AtomicU32::new(0);
+static RUNNER: Job = Job { run: run_ready_tasks };
+
+fn ready() -> MutexGuard<'static, Ready> {
+    if READY.load(Acquire).is_null() {
+        _ = READY.compare_exchange(std::ptr::null_mut(), Box::into_raw(Box::default()), AcqRel, Acquire);
+    }
+    // SAFETY: the pointer is a leaked box.
+    lock(unsafe { &*READY.load(Acquire) })
+}
+
+/// For the child of a `fork`, in which no task of the parent will finish.
+pub fn forget_tasks() {
+    READY.store(std::ptr::null_mut(), Release);
+    RUNNERS.store(0, Relaxed);
+    FORKS.fetch_add(1, Relaxed);
+}
+
+/// The workers that are running target tasks.
+#[inline]
+pub fn runners() -> u32 {
+    RUNNERS.load(Relaxed)
+}
+
+thread_local! {
+    /// The creator of the task that this worker is running.
+    static CREATOR: Cell<*const Creator> = const { Cell::new(std::ptr::null()) };
+}
+
+/// Gives `body` the mailbox of the thread whose task the calling one is running, if there is one.
+#[inline]
+pub fn with_creator(body: impl FnOnce(Option<&Mailbox>)) {
+    // SAFETY: the pointer is set only while `run`, further up this stack, holds the creator.
+    body(unsafe { CREATOR.get().as_ref() }.map(|creator| &creator.mailbox));
+}
+
+fn make_ready(task: Task) {
+    let most = Config::get().concurrent_tasks;
+    let mut ready = ready();
+    ready.tasks.push_back(task);
+    if ready.tasks.len() > ready.called && runners() < most {
+        ready.called += 1;
+        RUNNERS.fetch_add(1, Relaxed);
+        drop(ready);
+        // SAFETY: the job is static.
+        unsafe { pool::assign(&RUNNER, 0) };
+    }
+}
+
+fn run_ready_tasks(_: *const Job, _seat: u32, mailbox: &Mailbox) {
+    let take = |mut ready: MutexGuard<'_, Ready>| {
+        let task = ready.tasks.pop_front();
+        if task.is_none() {
+            mailbox.reopen();
+            RUNNERS.fetch_sub(1, Relaxed);
+        }
+        task
+    };
+    let mut first = ready();
+    first.called -= 1;
+    let mut next = take(first);
+    while let Some(task) = next {
+        run(&task.task);
+        let mut successors = task.finish();
+        next = successors.next();
+        successors.for_each(make_ready);
+        // Before the creator hears, so that its next task finds this worker free.
+        next = next.or_else(|| take(ready()));
+        if let Some(creator) = &task.task.creator {
+            creator.unfinished.fetch_sub(1, AcqRel);
+            creator.mailbox.signal.notify();
+        }
+    }
+}
+
+fn run(task: &Deferred) {
+    // The last place is the furthest from the program's first thread.
+    if let Some(last) = Config::get().places.len().checked_sub(1) {
+        pool::move_to(last as u32);
+    }
+    task.float_control.install();
+    task.launcher.act_as();
+    CREATOR.set(task.creator.as_ref().map_or(std::ptr::null(), Arc::as_ptr));
+    let body = lock(&task.body).take();
+    body.into_iter().for_each(|body| body());
+    CREATOR.set(std::ptr::null());
+}

@@ -1,0 +1,387 @@
+//! Runs the tasks of `nowait` constructs and `_async` routines on ferry's workers, in place of libomp's hidden helpers.
+//!
+//! Each thread orders the target tasks that it makes by itself, and waits for them where the program does. libomp is told
+//! of a task only where it has to know, by a *stand-in*: a detached task of its own that completes with the real one.
+//!
+//! | The task is made | Ordered by | Stand-in |
+//! |---|---|---|
+//! | Outside parallel regions | ferry | None |
+//! | In a parallel region, whose closing barrier is no call | ferry | Without dependences |
+//! | In an explicit task, or beside host tasks that may be unfinished | libomp | With the task's dependences |
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
+use std::rc::Rc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Once, OnceLock};
+
+use ferry_libomp::{Dependence as Record, Loc, Task as Compiled, here};
+use ferry_teams::{Held, TargetTasks, Thread};
+
+use super::{Hook, Registers, redirect};
+use crate::block::{Block, DETACHABLE, TIED, dependences, records};
+use crate::routines::libomp_thread;
+use crate::{libomp, parallel, tasks};
+
+pub static HAS_TOOL: OnceLock<fn() -> bool> = OnceLock::new();
+/// Whether the program has begun to load a library since its code was last redirected.
+static HAS_LOADED: AtomicBool = AtomicBool::new(false);
+
+type Body = Box<dyn FnOnce() + Send>;
+
+/// What one thread has made at one level of parallel regions.
+#[derive(Default)]
+struct Siblings {
+    tasks: OnceCell<TargetTasks>,
+    /// Whether libomp may have unfinished tasks with dependences among them.
+    has_host_tasks: Cell<bool>,
+    /// Whether libomp would end their parallel region without waiting for a stand-in.
+    cannot_defer: Cell<bool>,
+}
+
+thread_local! {
+    /// It has no destructor, so that exit handlers still find it.
+    static BY_LEVEL: RefCell<ManuallyDrop<Vec<Rc<Siblings>>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
+}
+
+fn level() -> usize {
+    libomp!(omp_get_level()) as usize
+}
+
+/// `None` if libomp is too old to tell.
+fn is_in_explicit_task() -> Option<bool> {
+    ferry_libomp::omp_in_explicit_task().map(|ask| ask() != 0)
+}
+
+impl Siblings {
+    fn at(level: usize) -> Rc<Self> {
+        static KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
+        extern "C" fn at_thread_exit(_: *mut c_void) {
+            wait_outside_parallel();
+            BY_LEVEL.with_borrow_mut(|levels| **levels = Vec::new());
+        }
+        BY_LEVEL.with_borrow_mut(|levels| {
+            if levels.len() <= level {
+                levels.resize_with(level + 1, Rc::default);
+                ferry_teams::at_thread_exit(&KEY, at_thread_exit);
+            }
+            Rc::clone(&levels[level])
+        })
+    }
+
+    /// Those of the calling task, unless the thread has never made any.
+    fn current() -> Option<Rc<Self>> {
+        BY_LEVEL.with_borrow(|levels| if levels.is_empty() { None } else { levels.get(level()).cloned() })
+    }
+
+    fn tasks(&self) -> &TargetTasks {
+        static AT_EXIT: Once = Once::new();
+        extern "C" fn at_exit() {
+            if !Thread::is_in_region() {
+                wait_outside_parallel();
+            }
+        }
+        // SAFETY: the handler is never unloaded.
+        AT_EXIT.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+        self.tasks.get_or_init(TargetTasks::default)
+    }
+
+    fn wait(&self) {
+        self.tasks.get().filter(|tasks| !tasks.are_finished()).inspect(|tasks| tasks.wait());
+    }
+
+    /// Makes libomp hold back its next task with these dependences for the target tasks that it must follow.
+    fn show_to_libomp(&self, records: &[Record]) {
+        if let Some(tasks) = self.tasks.get().filter(|tasks| tasks.would_delay(dependences(records))) {
+            let stand_in = StandIn::new();
+            tasks.submit(dependences(records), stand_in.completed_by(Box::new(|| {})));
+            let as_writer = |&record: &Record| Record { flags: record.flags.max(Record::INOUT), ..record };
+            stand_in.submit(&records.iter().map(as_writer).collect::<Vec<_>>(), None);
+            self.has_host_tasks.set(true);
+        }
+    }
+}
+
+fn wait_outside_parallel() {
+    BY_LEVEL.with_borrow(|levels| levels.first().cloned()).inspect(|siblings| siblings.wait());
+}
+
+/// A detached task of libomp's.
+struct StandIn {
+    task: *mut Compiled,
+    event: usize,
+}
+
+impl StandIn {
+    fn new() -> Self {
+        unsafe extern "C" fn release(_: c_int, task: *mut Compiled) -> c_int {
+            // SAFETY: `submit` has left this value in the task's shared block, and libomp runs a task once.
+            if let Some(held) = unsafe { (*task).shared.cast::<Option<Held>>().read() } {
+                held.release();
+            }
+            0
+        }
+        let (thread, len, shared_len) = (libomp_thread(), size_of::<Compiled>(), size_of::<Option<Held>>());
+        // SAFETY: these are the calls that a compiler makes for a task with a `detach` clause.
+        unsafe {
+            let task = libomp!(__kmpc_omp_task_alloc(here(), thread, TIED | DETACHABLE, len, shared_len, release));
+            Self { task, event: libomp!(__kmpc_task_allow_completion_event(here(), thread, task)) }
+        }
+    }
+
+    fn completed_by(&self, body: Body) -> Body {
+        let event = self.event;
+        Box::new(move || {
+            body();
+            // SAFETY: the event lives until it is fulfilled, which any thread may do.
+            unsafe { libomp!(omp_fulfill_event(event)) }
+        })
+    }
+
+    /// `held` is released once the dependences are met.
+    fn submit(self, records: &[Record], held: Option<Held>) {
+        // libomp edits the list.
+        let (mut list, none) = (records.to_vec(), std::ptr::null_mut());
+        // SAFETY: the shared block has room for the value, and libomp is done with the list when it returns.
+        unsafe {
+            (*self.task).shared.cast::<Option<Held>>().write(held);
+            let count = list.len() as c_int;
+            libomp!(__kmpc_omp_task_with_deps(here(), libomp_thread(), self.task, count, list.as_mut_ptr(), 0, none));
+        }
+    }
+}
+
+/// Runs `job` on a worker once its dependences are met. It is given the number that libomp knows that worker by.
+fn submit(records: &[Record], job: impl FnOnce(c_int) + Send + 'static) {
+    if HAS_LOADED.load(Relaxed) && HAS_LOADED.swap(false, Relaxed) {
+        redirect::redirect_libraries();
+    }
+    let device = libomp!(omp_get_default_device());
+    let body: Body = Box::new(move || on_worker(device, job));
+    let level = level();
+    let siblings = Siblings::at(level);
+    if level > 0 && is_in_explicit_task() != Some(false) || siblings.has_host_tasks.get() {
+        siblings.show_to_libomp(records);
+        let stand_in = StandIn::new();
+        let held = Held::new(stand_in.completed_by(body));
+        if records.is_empty() {
+            held.release();
+            stand_in.submit(&[], None);
+        } else {
+            stand_in.submit(records, Some(held));
+        }
+    } else if level > 0 {
+        let stand_in = StandIn::new();
+        siblings.tasks().submit(dependences(records), stand_in.completed_by(body));
+        stand_in.submit(&[], None);
+    } else {
+        siblings.tasks().submit(dependences(records), body);
+    }
+    // The children of a final task are not deferred.
+    if libomp!(omp_in_final()) != 0 || siblings.cannot_defer.get() && libomp!(omp_get_num_threads()) == 1 {
+        siblings.wait();
+        // SAFETY: the location is static, and the thread is the calling one.
+        unsafe { libomp!(__kmpc_omp_taskwait(here(), libomp_thread())) };
+    }
+}
+
+fn on_worker(default_device: c_int, job: impl FnOnce(c_int)) {
+    let thread = libomp_thread();
+    libomp!(omp_set_default_device(default_device));
+    // A `target` construct sets its `thread_limit` on the task that encloses it, which here is the worker's own.
+    let limit = libomp!(omp_get_thread_limit());
+    job(thread);
+    if let Some(set) = ferry_libomp::__kmpc_set_thread_limit().filter(|_| libomp!(omp_get_thread_limit()) != limit) {
+        // SAFETY: the location is static, and the thread is the calling one.
+        unsafe { set(here(), thread, limit) };
+    }
+    // A region that has run on the host may have made target tasks of its own.
+    wait_outside_parallel();
+}
+
+fn takes_tasks() -> bool {
+    redirect::is_complete() && HAS_TOOL.get().is_some_and(|has_tool| !has_tool())
+}
+
+/// Runs the `job` of an `_async` routine as a target task. Without libomp there can be no dependences, and it runs at once.
+pub fn defer(records: &mut [Record], job: impl FnOnce() + Send + 'static) {
+    unsafe extern "C" fn run(_: c_int, task: *mut Compiled) -> c_int {
+        // SAFETY: a body has been left in the task's shared block, and libomp runs a task once.
+        unsafe { (*task).shared.cast::<Body>().read()() };
+        0
+    }
+    if Thread::is_in_region() || ferry_libomp::__kmpc_omp_target_task_alloc().is_none() {
+        await_dependences(records);
+        return job();
+    }
+    // Code that was not loaded from a file, as a JIT compiler's, would wait for the task in libomp alone.
+    if takes_tasks() && redirect::has_seen_async_routines() {
+        return submit(records, |_| job());
+    }
+    let (thread, count, none) = (libomp_thread(), records.len() as c_int, std::ptr::null_mut());
+    // SAFETY: these are the calls that a compiler makes for a target task.
+    unsafe {
+        let task =
+            libomp!(__kmpc_omp_target_task_alloc(here(), thread, 0, size_of::<Compiled>(), size_of::<Body>(), run, -1));
+        (*task).shared.cast::<Body>().write(Box::new(job));
+        libomp!(__kmpc_omp_task_with_deps(here(), thread, task, count, records.as_mut_ptr(), 0, none));
+    }
+}
+
+/// Waits for the earlier tasks that one with these dependences would wait for.
+pub fn await_dependences(records: &mut [Record]) {
+    let Some(wait) = ferry_libomp::__kmpc_omp_wait_deps().filter(|_| !records.is_empty()) else { return };
+    if Thread::is_in_region() {
+        return Thread::with(|thread| thread.await_dependences(dependences(records)));
+    }
+    await_target_tasks(records);
+    // SAFETY: the location is static, the thread is the calling one, and the list has that many records.
+    unsafe { wait(here(), libomp_thread(), records.len() as c_int, records.as_mut_ptr(), 0, std::ptr::null_mut()) };
+}
+
+fn await_target_tasks(records: &[Record]) {
+    Siblings::current().inspect(|it| _ = it.tasks.get().inspect(|tasks| tasks.wait_for(dependences(records))));
+}
+
+/// Each hook's invariant: the registers hold the arguments of the function that it is listed for.
+pub fn hook(name: &[u8]) -> Option<Hook> {
+    Some(match name {
+        b"__kmpc_omp_target_task_alloc" => |_| takes_tasks().then_some(tasks::__kmpc_omp_task_alloc as *const ()),
+        b"__kmpc_omp_task" => before_task,
+        b"__kmpc_omp_task_with_deps" => before_task_with_deps,
+        b"__kmpc_omp_task_begin_if0" => before_begin_if0,
+        b"__kmpc_omp_task_complete_if0" => before_complete_if0,
+        b"__kmpc_omp_wait_deps" | b"__kmpc_omp_taskwait_deps_51" => before_wait_deps,
+        b"__kmpc_omp_taskwait" => before_taskwait,
+        b"__kmpc_task_allow_completion_event" => |_| {
+            Siblings::at(level()).has_host_tasks.set(true);
+            None
+        },
+        b"omp_fulfill_event" => {
+            |&[handle, ..]| (handle & tasks::OWN_EVENT != 0).then_some(tasks::omp_fulfill_event as _)
+        }
+        b"__kmpc_barrier" | b"GOMP_barrier" => before_barrier,
+        b"__kmpc_end_taskgroup" | b"GOMP_taskgroup_end" | b"GOMP_taskwait" => before_other_wait,
+        // GCC's tasks have their dependences in another form, so they are taken to depend on everything.
+        b"GOMP_task" | b"GOMP_taskwait_depend" => |_| {
+            let siblings = Siblings::at(level());
+            siblings.wait();
+            siblings.has_host_tasks.set(true);
+            None
+        },
+        // The new library's calls will not be redirected until the next target task.
+        b"dlopen" => |_| {
+            wait_outside_parallel();
+            HAS_LOADED.store(true, Relaxed);
+            None
+        },
+        b"omp_pause_resource" | b"omp_pause_resource_all" => before_pause,
+        _ => return None,
+    })
+}
+
+/// `replacement`, if the call's third argument is a task of ferry's.
+unsafe fn if_ours(&[_, _, task, ..]: &Registers, replacement: *const ()) -> Option<*const ()> {
+    // SAFETY: the hooks that call this are for functions whose third argument is a live task.
+    unsafe { Block::is_ours(std::ptr::with_exposed_provenance_mut(task)) }.then_some(replacement)
+}
+
+unsafe extern "C" fn submit_block(_: Loc, _: c_int, task: *mut Compiled, count: c_int, list: *const Record) -> c_int {
+    // SAFETY: compiled code hands back a task that it has filled, and passes `count` records.
+    let (block, records) = unsafe { (Block::reclaim(task), records(count, list)) };
+    submit(records, move |thread| {
+        block.run(thread);
+        block.finish(thread);
+    });
+    0
+}
+
+unsafe fn before_task(registers: &Registers) -> Option<*const ()> {
+    unsafe extern "C" fn submit_alone(at: Loc, thread: c_int, task: *mut Compiled) -> c_int {
+        // SAFETY: the same arguments, and no records.
+        unsafe { submit_block(at, thread, task, 0, std::ptr::null()) }
+    }
+    // SAFETY: the third argument is the task.
+    unsafe { if_ours(registers, submit_alone as _) }
+}
+
+unsafe fn before_task_with_deps(registers @ &[_, _, _, count, list, _]: &Registers) -> Option<*const ()> {
+    // SAFETY: the arguments are the task, and its `count` records.
+    let (ours, records) = unsafe {
+        (if_ours(registers, submit_block as _), records(count as c_int, std::ptr::with_exposed_provenance(list)))
+    };
+    if ours.is_none() {
+        let level = level();
+        let siblings = Siblings::at(level);
+        siblings.show_to_libomp(records);
+        // Outside parallel regions, libomp runs a task at once unless a detached one holds it back.
+        siblings.has_host_tasks.update(|before| before || level > 0);
+    }
+    ours
+}
+
+unsafe fn before_begin_if0(registers: &Registers) -> Option<*const ()> {
+    // SAFETY: the third argument is the task.
+    unsafe { if_ours(registers, parallel::zero as _) }
+}
+
+unsafe fn before_complete_if0(registers: &Registers) -> Option<*const ()> {
+    unsafe extern "C" fn finish(_: Loc, thread: c_int, task: *mut Compiled) {
+        // SAFETY: compiled code is done with the task.
+        unsafe { Block::reclaim(task) }.finish(thread);
+    }
+    // SAFETY: the third argument is the task.
+    unsafe { if_ours(registers, finish as _) }
+}
+
+unsafe fn before_wait_deps(&[_, _, count, list, ..]: &Registers) -> Option<*const ()> {
+    // SAFETY: the arguments are `count` records.
+    await_target_tasks(unsafe { records(count as c_int, std::ptr::with_exposed_provenance(list)) });
+    None
+}
+
+fn before_taskwait(_: &Registers) -> Option<*const ()> {
+    let siblings = Siblings::current()?;
+    let is_explicit = is_in_explicit_task();
+    if is_explicit != Some(true) || level() == 0 {
+        siblings.wait();
+    }
+    if is_explicit == Some(false) {
+        siblings.has_host_tasks.set(false);
+    }
+    None
+}
+
+fn before_barrier(registers: &Registers) -> Option<*const ()> {
+    // Before version 19, which brought this function, libomp loses count of the detached tasks of a team of one here.
+    if ferry_libomp::__kmpc_dispatch_deinit().is_none()
+        && let Some(siblings) = Siblings::current().filter(|_| level() > 0 && libomp!(omp_get_num_threads()) == 1)
+    {
+        siblings.cannot_defer.set(true);
+    }
+    before_other_wait(registers)
+}
+
+/// Inside parallel regions, the stand-ins make libomp wait.
+fn before_other_wait(_: &Registers) -> Option<*const ()> {
+    let are_finished = BY_LEVEL.with_borrow(|levels| levels.first()?.tasks.get().map(TargetTasks::are_finished));
+    if are_finished == Some(false) && level() == 0 {
+        wait_outside_parallel();
+    }
+    None
+}
+
+fn before_pause(_: &Registers) -> Option<*const ()> {
+    wait_outside_parallel();
+    // libomp cannot shut down while threads that it knows of are left.
+    ferry_teams::end_workers();
+    // It also refuses to pause twice with no parallel region between, and has not seen those of kernels.
+    // SAFETY: these are the calls that a compiler makes for `parallel if(0)`.
+    unsafe {
+        libomp!(__kmpc_serialized_parallel(here(), libomp_thread()));
+        libomp!(__kmpc_end_serialized_parallel(here(), libomp_thread()));
+    }
+    None
+}
