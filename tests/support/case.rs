@@ -5,7 +5,7 @@
 //! // link-flags: ...  linker flags
 //! // links: ferry     link against ferry's library, for symbols that LLVM's lacks
 //! // plugin: yes      also built with -DPLUGIN as a shared library, which is passed as argv[1]
-//! // clang: 19        skipped for older compilers
+//! // clang: 19 [22]   the oldest compiler that builds it, and the newest
 //! // measures: WHAT   skipped under `$TEST_UNDER`, which would be measured too
 //! // env: A=1 B=2     its environment
 //! // exit: 134        the expected status, as a shell reports it
@@ -71,7 +71,8 @@ impl Case {
     }
 
     pub fn suits(&self, clang: u32) -> bool {
-        self.setting("clang").first().is_none_or(|oldest| oldest.parse().is_ok_and(|oldest: u32| oldest <= clang))
+        let bounds: Vec<u32> = self.setting("clang").iter().map(|it| it.parse().expect("a version")).collect();
+        bounds.first().is_none_or(|&oldest| oldest <= clang) && bounds.get(1).is_none_or(|&newest| clang <= newest)
     }
 
     /// What standard error must contain.

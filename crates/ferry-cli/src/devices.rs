@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use ferry_abi::Image;
 use ferry_device::{Device, DeviceError};
+use ferry_model::Image;
 use ferry_setup::Settings;
 
 use crate::{images, program};
@@ -64,7 +64,9 @@ fn list(text: &mut String, devices: &[&Arc<dyn Device>]) -> Result<()> {
 /// Devices are numbered as the program will see them: only those that can run it count.
 fn compare(text: &mut String, devices: &[&Arc<dyn Device>], images: &[Image<'_>]) -> Result<()> {
     for (index, image) in images.iter().enumerate() {
-        let compiler = image.clang_version().map_or_else(String::new, |version| format!(", by clang {version}"));
+        let compiler = ferry_abi::compiler_versions(image.bytes)
+            .first()
+            .map_or_else(String::new, |version| format!(", by clang {version}"));
         writeln!(text, "image {index}: {}, {} bytes{compiler}", image.format, image.bytes.len())?;
         kernels(image).iter().try_for_each(|kernel| writeln!(text, "  {}", kernel_text(kernel)))?;
     }
@@ -96,7 +98,7 @@ fn kernels(image: &Image<'_>) -> Vec<String> {
 }
 
 fn kernel_text(name: &str) -> String {
-    match ferry_abi::kernel_origin(name) {
+    match ferry_symbols::kernel_origin(name) {
         Some((function, line)) => format!("kernel in {function}, line {line}: {name}"),
         None => format!("kernel {name}"),
     }

@@ -1,6 +1,7 @@
 //! Finds the device images in the file of a program or a library, without running it.
 
-use ferry_abi::Image;
+use ferry_abi::container;
+use ferry_model::Image;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian as Le, Object, ObjectSection};
 
@@ -9,17 +10,17 @@ pub fn in_file(bytes: &[u8]) -> object::Result<Vec<Image<'_>>> {
     let file = object::File::parse(bytes)?;
     let section = |name| file.section_by_name(name).and_then(|section| section.data().ok());
     if let Some(containers) = section(".llvm.offloading") {
-        return Ok(Image::find_all(containers));
+        return Ok(container::find_all(containers));
     }
     let constants = section(".rodata").unwrap_or(bytes);
-    let wrapped = Image::find_all(constants);
+    let wrapped = container::find_all(constants);
     if !wrapped.is_empty() {
         return Ok(wrapped);
     }
     // Without sections the whole file is searched, and its own header is no image.
     let first = usize::from(std::ptr::eq(constants, bytes));
     let starts = (first..constants.len()).filter(|&start| constants[start..].starts_with(&object::elf::ELFMAG));
-    Ok(starts.filter_map(|start| Image::parse(elf_at(&constants[start..])?).ok()).collect())
+    Ok(starts.filter_map(|start| elf_at(&constants[start..]).map(Image::new)).collect())
 }
 
 /// A linked ELF file ends with its section or program headers.

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use ferry_abi::SONAMES;
+use ferry_abi::{NEWER_HELP, SONAMES};
 use ferry_device::DeviceNum;
 use ferry_inspect::Info;
 use ferry_setup::Settings;
@@ -143,7 +143,7 @@ fn override_search_path(command: &mut Command, loader: &Path, program: &Path, li
     for NeededRuntime { soname, .. } in runtimes.into_iter().filter(is_foreign) {
         ensure!(
             SONAMES.contains(&soname.as_str()),
-            "{name} needs {soname}, whose interface this ferry does not know; use a newer ferry, or clang 22 or older"
+            "{name} needs {soname}, whose interface this ferry does not know; {NEWER_HELP}"
         );
         preloads.push(libdir::runtime_named(&soname)?.into());
     }

@@ -2,33 +2,24 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, RwLock};
 
 use crossbeam_utils::CachePadded;
-use ferry_abi::{HostAddr, HostRange, Retainer};
 use ferry_device::pool::{PoolGuard, PoolLimits};
 use ferry_device::{Device, DeviceError, DeviceInfo, DeviceNum, Pool, Queue};
+use ferry_model::{HostAddr, HostRange, Items, Location, Retainer};
+use ferry_sys::unpoisoned;
 
-use crate::plan::{Plan, Rules};
-use crate::recipe::Recipes;
-use crate::registry::KernelCache;
-use crate::sync::{Gate, ReadMostly, Reader, WriteGuard, unpoisoned};
-use crate::table::{Finger, MappingId, Table};
+use crate::cache::PlanCache;
+use crate::error::{Error, Fault, Result};
+use crate::event::{DeviceView, Event, Interest, Observers};
+use crate::plan::{Plan, Refcount, Rules, Stop};
+use crate::sync::{Gate, ReadMostly, Reader, WriteGuard};
+use crate::table::{Cursor, MappingId, MappingView, Table};
 use crate::watched::Watched;
-use crate::{Audience, Error, Fault, Interest, MappingView, Result};
 
 /// The most bytes that are copied while the table's lock is held.
 const MAX_LOCKED_BYTES: usize = 32 << 10;
-
-/// How often a construct counts a mapping that several of its items touch.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Refcount {
-    /// Once, as OpenMP says.
-    #[default]
-    PerConstruct,
-    /// Once for each item that is not a struct member, as LLVM does.
-    PerItem,
-}
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Options {
@@ -43,7 +34,7 @@ pub struct Environment {
     pub(crate) device: Arc<dyn Device>,
     pub(crate) info: DeviceInfo,
     pub(crate) options: Options,
-    pub(crate) audience: Arc<Audience>,
+    pub(crate) observers: Arc<Observers>,
     /// Whether the program requires unified shared memory.
     pub(crate) unified: AtomicBool,
     /// The generation of the registry whose images are all loaded here.
@@ -57,37 +48,31 @@ pub struct Environment {
     pub(crate) table: CachePadded<ReadMostly<Table>>,
     pub(crate) gate: CachePadded<Gate>,
     pub(crate) pool: CachePadded<Pool>,
-    #[allow(clippy::vec_box, reason = "lanes move between threads in their boxes")]
-    pub(crate) idle_lanes: Mutex<Vec<Box<Lane>>>,
+    /// Under zero copy, constructs hold this for reading, and whoever moves a mapping for writing.
+    pub(crate) in_place: CachePadded<RwLock<()>>,
+    pub(crate) idle_queues: Mutex<Vec<ThreadQueue>>,
 }
 
 /// A queue of the device, and the scratch space that keeps a construct from allocating. It serves one construct at a
 /// time, and only the environment that made it.
-pub struct Lane {
-    pub(crate) reader: Reader<Table>,
-    pub(crate) queue: Box<dyn Queue>,
-    pub(crate) plan: Plan,
-    pub(crate) recipes: Recipes,
-    pub(crate) kernels: KernelCache,
-    /// Where in the table a routine last searched.
-    pub(crate) finger: Finger,
-}
-
-impl Lane {
-    pub fn queue(&mut self) -> &mut dyn Queue {
-        &mut *self.queue
-    }
+pub(crate) struct ThreadQueue {
+    pub reader: Reader<Table>,
+    pub queue: Box<dyn Queue>,
+    pub caches_plans: bool,
+    pub cache: PlanCache,
+    pub items: Items,
+    pub plan: Plan,
 }
 
 impl Environment {
-    pub fn new(number: DeviceNum, device: Arc<dyn Device>, options: Options, audience: Arc<Audience>) -> Self {
+    pub fn new(number: DeviceNum, device: Arc<dyn Device>, options: Options, observers: Arc<Observers>) -> Self {
         Self {
             number,
             info: device.info().clone(),
             pool: CachePadded::new(Pool::new(Arc::clone(&device), options.pool)),
             device,
             options,
-            audience,
+            observers,
             unified: AtomicBool::new(false),
             loaded: AtomicU64::new(0),
             contended: AtomicBool::new(false),
@@ -95,7 +80,8 @@ impl Environment {
             watched_queues: AtomicU32::new(0),
             table: CachePadded::new(ReadMostly::new(Table::default())),
             gate: CachePadded::new(Gate::default()),
-            idle_lanes: Mutex::default(),
+            in_place: CachePadded::default(),
+            idle_queues: Mutex::default(),
         }
     }
 
@@ -118,45 +104,67 @@ impl Environment {
         self.info.reaches_host && self.unified.load(Relaxed)
     }
 
-    pub fn lane(&self) -> Result<Box<Lane>> {
-        if let Some(lane) = unpoisoned(self.idle_lanes.lock()).pop() {
-            return Ok(lane);
+    /// A queue for the program's own use, as by `interop`.
+    pub fn new_queue(&self) -> Result<Box<dyn Queue>> {
+        let queue = self.device.queue().map_err(|error| self.fail(error))?;
+        let watched = |queue| Watched::new(queue, Arc::clone(&self.observers), self.number, &self.watched_queues);
+        Ok(if self.is_watched() { Box::new(watched(queue)) } else { queue })
+    }
+
+    pub(crate) fn thread_queue(&self) -> Result<ThreadQueue> {
+        if let Some(idle) = unpoisoned(self.idle_queues.lock()).pop() {
+            return Ok(idle);
         }
-        let mut queue = self.device.queue().map_err(|error| self.fail(error))?;
-        let watched = self.is_watched();
-        if watched {
-            queue = Box::new(Watched::new(queue, Arc::clone(&self.audience), self.number, &self.watched_queues));
-        }
-        let copies_at_once = self.info.synchronous && !self.info.watches_mappings && !watched;
+        let (queue, watches_mappings) = (self.new_queue()?, self.info.watches_mappings);
+        let copies_at_once = self.info.synchronous && !watches_mappings && !self.is_watched();
         let rules = Rules {
             refcount: self.options.refcount,
             always_attach: self.options.always_attach,
             zero_copy: self.info.zero_copy,
             hints: !self.info.synchronous,
-            max_locked_cost: if copies_at_once { MAX_LOCKED_BYTES } else { 0 },
+            max_locked_cost: (!watches_mappings).then_some(if copies_at_once { MAX_LOCKED_BYTES } else { 0 }),
             ..Rules::default()
         };
-        Ok(Box::new(Lane {
-            reader: self.table.reader(),
-            queue,
-            plan: Plan::new(rules),
-            recipes: Recipes::default(),
-            kernels: KernelCache::default(),
-            finger: Finger::default(),
-        }))
+        let (reader, (cache, items)) = (self.table.reader(), Default::default());
+        Ok(ThreadQueue { reader, queue, caches_plans: copies_at_once, cache, items, plan: Plan::new(rules) })
+    }
+
+    /// The longest block that may stay out of the pool while nothing uses it.
+    pub(crate) fn longest_kept_block(&self) -> usize {
+        self.options.pool.largest.into_iter().chain(self.options.pool.idle).min().unwrap_or(usize::MAX)
     }
 
     /// Whether observers follow the work of queues. None may then run under a lock, or after its construct's end.
     pub(crate) fn is_watched(&self) -> bool {
-        self.audience.is_listening() && self.audience.interest() >= Interest::Work
+        self.observers.is_listening() && self.observers.interest() >= Interest::Work
     }
 
-    /// Keeps a lane for the next thread that needs one.
-    pub fn recycle(&self, mut lane: Box<Lane>) {
-        if lane.recipes.holds_memory() {
-            lane.recipes.release_memory(&mut self.pool.lock());
+    /// Keeps a queue for the next thread that needs one.
+    pub(crate) fn recycle(&self, mut thread: ThreadQueue) {
+        thread.cache.release_memory(&self.pool);
+        unpoisoned(self.idle_queues.lock()).push(thread);
+    }
+
+    /// Reports something that happens outside any construct.
+    #[inline]
+    pub fn emit(&self, event: Event<'_>) {
+        if self.observers.is_listening() {
+            self.observers.emit(self.number, Location::default(), event);
         }
-        unpoisoned(self.idle_lanes.lock()).push(lane);
+    }
+
+    /// Repeats `attempt` until no other thread is in its way.
+    #[inline(always)]
+    pub(crate) fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T, Stop>) -> Result<T> {
+        loop {
+            let epoch = self.gate.epoch();
+            match attempt() {
+                Ok(value) => return Ok(value),
+                Err(Stop::Busy) => self.wait_for_others(epoch),
+                Err(Stop::Again) => {}
+                Err(Stop::Failed(error)) => return Err(error),
+            }
+        }
     }
 
     /// The whole table, in order of host address.
@@ -194,7 +202,7 @@ impl Environment {
         loop {
             let epoch = self.gate.epoch();
             let table = self.table.write();
-            if !table.overlapping(range).any(|(_, id)| table[id].is_in_transfer()) {
+            if !table.overlapping(range).any(|(_, id)| table[id].is_being_copied()) {
                 return table;
             }
             drop(table);
@@ -207,20 +215,21 @@ impl Environment {
     pub(crate) fn forget_library(&self, extent: HostRange, globals: &[HostAddr], texts: &mut Retainer) {
         let mut table = self.lock_when_quiet(extent);
         let mut ids: foldhash::HashSet<_> = table.overlapping(extent).map(|(_, id)| id).collect();
-        ids.extend(globals.iter().filter_map(|&address| table.holding(address, &mut Finger::default())));
+        ids.extend(globals.iter().filter_map(|&address| table.holding(address, &mut Cursor::default())));
         discard(&mut table, &mut self.pool.lock(), ids);
+        table.change_epoch();
         for id in table.ids().collect::<Vec<_>>() {
             let origin = table.origin_mut(id);
             texts.rescue(&mut origin.name, &mut origin.location, extent);
         }
     }
 
-    /// Queues some work, and waits for it.
-    pub(crate) fn with_queue(&self, work: impl FnOnce(&mut dyn Queue) -> Result<(), DeviceError>) -> Result<()> {
+    /// Queues some work, and waits until none of it is running, whether or not it failed.
+    pub fn with_queue(&self, work: impl FnOnce(&mut dyn Queue) -> Result<(), DeviceError>) -> Result<()> {
         self.await_splits();
-        let mut lane = self.lane()?;
-        let result = work(lane.queue()).and(lane.queue.finish());
-        self.recycle(lane);
+        let mut thread = self.thread_queue()?;
+        let result = work(&mut *thread.queue).and(thread.queue.finish());
+        self.recycle(thread);
         result.map_err(|error| self.fail(error))
     }
 
@@ -230,13 +239,25 @@ impl Environment {
     }
 }
 
+impl DeviceView for Environment {
+    fn number(&self) -> DeviceNum {
+        self.number
+    }
+
+    fn device(&self) -> &dyn Device {
+        &*self.device
+    }
+
+    fn mappings(&self) -> Vec<MappingView> {
+        self.mappings()
+    }
+}
+
 /// Removes mappings whatever their counts, and frees their storage.
 pub(crate) fn discard(table: &mut Table, pool: &mut PoolGuard<'_>, ids: impl IntoIterator<Item = MappingId>) {
-    let finger = &mut Finger::default();
+    let cursor = &mut Cursor::default();
     for id in ids {
-        if table[id].lifetime.is_counted() {
-            pool.release(table[id].block);
-        }
-        table.remove(id, finger);
+        pool.release(table[id].block);
+        table.remove(id, cursor);
     }
 }

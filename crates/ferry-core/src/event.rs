@@ -1,29 +1,42 @@
 //! What the core tells observers. With none listening, a construct pays one predictable branch.
 
-#![forbid(unsafe_code)]
-
+use std::cell::RefCell;
 use std::ffi::CStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use ferry_abi::{Geometry, HostAddr, HostRange, Image, Item, Location};
-use ferry_device::{DeviceAddr, DeviceNum};
+use ferry_device::{Device, DeviceAddr, DeviceNum, Op, Queue, Rect};
+use ferry_model::{Construct, ConstructKind, Geometry, HostAddr, HostRange, Image, Item, Location};
 
-use crate::{Construct, ConstructKind, Endpoint, Environment, Error, MappingView, Shape, Timing, Work};
+use crate::error::Error;
+use crate::plan::Motion;
+use crate::table::MappingView;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Motion {
-    ToDevice,
-    FromDevice,
+/// What an observer can ask of a device's data environment.
+pub trait DeviceView {
+    fn number(&self) -> DeviceNum;
+
+    fn device(&self) -> &dyn Device;
+
+    /// The whole table, in order of host address.
+    fn mappings(&self) -> Vec<MappingView>;
+}
+
+/// One end of an explicit copy.
+#[derive(Clone, Copy)]
+pub enum Address {
+    Host(HostAddr),
+    Device(DeviceNum, DeviceAddr),
 }
 
 /// A device memory routine. A copy is told for its destination's device, unless that is the host.
 #[derive(Clone, Copy)]
-pub enum Routine<'a> {
+pub enum Routine {
     Allocate { len: usize },
     Free(DeviceAddr),
-    Copy { to: Endpoint<'a>, from: Endpoint<'a>, len: usize },
-    CopyShaped { to: Endpoint<'a>, from: Endpoint<'a>, shape: &'a Shape<'a> },
+    Copy { to: Address, from: Address, len: usize },
+    CopyShaped { to: Address, from: Address, len: usize },
     Fill { to: DeviceAddr, len: usize },
     Associate { host: HostRange, device: DeviceAddr },
     Disassociate(HostAddr),
@@ -40,7 +53,7 @@ pub enum Outcome {
 pub enum Event<'a> {
     Begin(ConstructKind, &'a Construct<'a>),
     /// The construct has ended, and the environment shows its result.
-    End(ConstructKind, &'a Environment),
+    End(ConstructKind, &'a dyn DeviceView),
     Created(MappingView),
     /// An item found this mapping. The counts are those after the construct's change.
     Found(MappingView),
@@ -64,8 +77,8 @@ pub enum Event<'a> {
         geometry: &'a Geometry,
     },
     /// The routine has not acted yet.
-    Call(Routine<'a>),
-    Return(Routine<'a>, Outcome),
+    Call(Routine),
+    Return(Routine, Outcome),
     /// The program has asked for the address of a mapped byte, and may now use it behind the runtime's back.
     Revealed(DeviceAddr),
     /// A queue is about to do this work. Only for [`Interest::Work`] and above.
@@ -73,7 +86,7 @@ pub enum Event<'a> {
     /// The work is complete: downloaded bytes are on the host. It is told for failed work too.
     Finished(&'a Work<'a>, Timing),
     /// A thread starts to load an image. Several may race to load the same one.
-    Loading(&'a Environment),
+    Loading(&'a dyn DeviceView),
     /// A `declare target` variable of the image that is being loaded.
     Declared {
         name: &'a CStr,
@@ -103,7 +116,7 @@ pub enum Interest {
 }
 
 pub trait Observer: Send + Sync {
-    /// It may change, if [`Audience::refresh`] follows. Queues that exist by then go on as they were.
+    /// It may change, if [`Observers::refresh`] follows. Queues that exist by then go on as they were.
     fn interest(&self) -> Interest {
         Interest::Constructs
     }
@@ -114,16 +127,16 @@ pub trait Observer: Send + Sync {
 
 /// The observers of a runtime, and the switch that says whether they want more than warnings.
 #[derive(Default)]
-pub struct Audience {
+pub struct Observers {
     observers: Vec<Arc<dyn Observer>>,
     listening: AtomicBool,
 }
 
-impl Audience {
+impl Observers {
     pub fn new(observers: Vec<Arc<dyn Observer>>) -> Self {
-        let audience = Self { observers, listening: AtomicBool::new(false) };
-        audience.refresh();
-        audience
+        let all = Self { observers, listening: AtomicBool::new(false) };
+        all.refresh();
+        all
     }
 
     pub fn refresh(&self) {
@@ -140,41 +153,55 @@ impl Audience {
     }
 
     #[cold]
-    pub(crate) fn tell(&self, device: DeviceNum, location: Location, event: Event<'_>) {
+    pub(crate) fn emit(&self, device: DeviceNum, location: Location, event: Event<'_>) {
         self.observers.iter().for_each(|observer| observer.observe(device, location, event));
     }
 }
 
-impl Environment {
-    /// Tells of something that happens outside any construct.
-    #[inline]
-    pub fn announce(&self, event: Event<'_>) {
-        if self.audience.is_listening() {
-            self.audience.tell(self.number, Location::default(), event);
-        }
+#[derive(Clone, Copy)]
+pub enum Job<'a> {
+    Transfer(&'a [Op]),
+    Rect(&'a Rect),
+    Kernel(&'a Geometry),
+}
+
+pub struct Work<'a> {
+    pub job: Job<'a>,
+    /// Counts the queues of one device, from zero.
+    pub queue: u32,
+    pub(crate) inner: &'a RefCell<Box<dyn Queue>>,
+}
+
+impl Work<'_> {
+    /// Reads the memory of this queue's device, without any event.
+    ///
+    /// # Safety
+    /// The range must lie in storage that the running construct or routine uses.
+    pub unsafe fn read(&self, from: DeviceAddr, to: &mut [u8]) -> ferry_device::Result<()> {
+        let mut queue = self.inner.borrow_mut();
+        let download = Op::Download { to: HostAddr::of(to.as_mut_ptr()), from, len: to.len() };
+        // SAFETY: the running work keeps the range alive, and `to` outlives the wait.
+        unsafe { queue.transfer(&[download]) }.and(queue.finish())
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Timing {
+    pub began: Instant,
+    pub ended: Instant,
+    /// By the device's own clock, if it has one.
+    pub measured: Option<Duration>,
+    /// The teams that a kernel got.
+    pub teams: u32,
+}
+
+impl Timing {
+    pub fn on_host(&self) -> Duration {
+        self.ended - self.began
     }
 
-    /// Runs `body` between the events of a routine.
-    #[inline(always)]
-    pub(crate) fn routine<T: Copy + Into<Outcome>>(
-        &self,
-        routine: Routine<'_>,
-        body: impl FnOnce() -> crate::Result<T>,
-    ) -> crate::Result<T> {
-        if self.audience.is_listening() { self.observed_routine(routine, body) } else { body() }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn observed_routine<T: Copy + Into<Outcome>>(
-        &self,
-        routine: Routine<'_>,
-        body: impl FnOnce() -> crate::Result<T>,
-    ) -> crate::Result<T> {
-        self.announce(Event::Call(routine));
-        let result = body();
-        self.announce(Event::Return(routine, result.as_ref().map_or(Outcome::Failed, |&value| value.into())));
-        result
+    pub fn on_device(&self) -> Duration {
+        self.measured.map_or(self.on_host(), |measured| measured.min(self.on_host()))
     }
 }
 

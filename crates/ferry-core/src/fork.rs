@@ -7,12 +7,13 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ferry_device::pool::PoolGuard;
+use ferry_sys::unpoisoned;
 
-use crate::environment::discard;
+use crate::environment::{Environment, ThreadQueue, discard};
 use crate::registry::State;
-use crate::sync::{self, WriteGuard, unpoisoned};
-use crate::table::{MappingId, Table};
-use crate::{Counts, Environment, Lane, Lifetime, Runtime};
+use crate::runtime::Runtime;
+use crate::sync::{self, WriteGuard};
+use crate::table::{Counts, Lifetime, MappingId, Table};
 
 /// The locks of a runtime. The parent releases them by dropping this.
 pub struct Frozen<'a> {
@@ -39,8 +40,7 @@ struct FrozenEnvironment<'a> {
     table: WriteGuard<'a, Table>,
     pool: PoolGuard<'a>,
     _gate: sync::MutexGuard<'a, ()>,
-    #[allow(clippy::vec_box, reason = "as in the environment")]
-    _lanes: MutexGuard<'a, Vec<Box<Lane>>>,
+    _queues: MutexGuard<'a, Vec<ThreadQueue>>,
     splits: &'a AtomicUsize,
 }
 
@@ -51,7 +51,7 @@ impl<'a> FrozenEnvironment<'a> {
             table: environment.table.write(),
             pool: environment.pool.lock(),
             _gate: environment.gate.lock(),
-            _lanes: unpoisoned(environment.idle_lanes.lock()),
+            _queues: unpoisoned(environment.idle_queues.lock()),
             splits: &environment.splits,
         }
     }
@@ -63,7 +63,7 @@ impl<'a> FrozenEnvironment<'a> {
         let table = &mut *self.table;
         let orphaned = |&id: &MappingId| table[id].lifetime == Lifetime::Region || table[id].ends_after(Counts::ZERO);
         let orphans: Vec<_> = table.ids().filter(orphaned).collect();
-        let copying: Vec<_> = table.ids().filter(|&id| table[id].is_in_transfer()).collect();
+        let copying: Vec<_> = table.ids().filter(|&id| table[id].is_being_copied()).collect();
         copying.into_iter().for_each(|id| table[id].forget_transfers());
         discard(table, &mut self.pool, orphans);
     }

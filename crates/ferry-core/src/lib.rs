@@ -1,37 +1,41 @@
-//! The present table, the map rules, the image registry and launches. There are no globals here.
+//! The present table, the map rules, the image registry and launches. It knows no compiler, and has no globals.
 //!
 //! A [`Runtime`] knows the registered libraries and numbers the devices. Each device has an [`Environment`], which
-//! holds its table and its pool. A thread runs constructs on an environment through a [`Lane`] of its own.
+//! holds its table and its pool. A thread runs constructs on an environment through a [`DeviceBinding`] of its own.
 //!
-//! `construct` runs a construct, `plan` decides it against the `table`, and `recipe` keeps that decision for a directive
-//! that repeats. To follow a `target` construct to its kernel, read `construct/target.rs` from the top.
+//! A `plan` is what has been decided for one construct, a `transaction` applies it to the `table`, and the `cache` keeps
+//! it for a directive that repeats. To follow a `target` construct to its kernel, read `binding.rs` from the top.
 //!
-//! Locks are taken in this order: registry, table, pool. None is held while a kernel runs, while a large copy
-//! runs, while an observer is told, or across a call into the dynamic loader.
+//! Locks are taken in this order: zero copy, registry, table, pool. Only the first is held while a kernel runs, while
+//! a large copy runs, while an observer is called, or across a call into the dynamic loader.
 
-mod construct;
-mod directive;
+mod binding;
+mod cache;
 mod environment;
 mod error;
 mod event;
 mod fork;
 mod plan;
-mod recipe;
 mod registry;
 mod routines;
 mod runtime;
+mod split;
 mod sync;
 mod table;
+mod transaction;
 mod watched;
+mod zero_copy;
 
-pub use construct::{Region, Split};
-pub use directive::{Construct, ConstructKind, Directive};
-pub use environment::{Environment, Lane, Options, Refcount};
+pub use binding::DeviceBinding;
+pub use environment::{Environment, Options};
 pub use error::{Clause, Error, Fault, Result, Subject};
-pub use event::{Audience, Event, Interest, Motion, Observer, Outcome, Routine};
+pub use event::{Address, DeviceView, Event, Interest, Job, Observer, Observers, Outcome, Routine, Timing, Work};
+pub use ferry_model::{Construct, ConstructKind};
 pub use fork::Frozen;
+pub use plan::{Motion, Refcount};
 pub use registry::{KernelEntry, LibraryKey};
-pub use routines::{Endpoint, Shape, copy, copy_shaped};
+pub use routines::copy::{Endpoint, Shape, copy, copy_shaped, fill};
 pub use runtime::Runtime;
+pub use split::Split;
 pub use table::{Counts, Lifetime, MappingView};
-pub use watched::{Job, Timing, Work};
+pub use transaction::Region;

@@ -6,11 +6,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
-use ferry_abi::{HostAddr, HostRange, Image, ImageFormat, Library, Requires};
 use ferry_device::{Backend, Device, DeviceError, DeviceNum, Setup};
+use ferry_model::{HostAddr, HostRange, Image, ImageFormat, Library, Requires};
 
-use crate::registry::{Registry, State, best_image};
-use crate::{Audience, Environment, Fault, KernelEntry, Lane, LibraryKey, Options, Result};
+use crate::environment::{Environment, Options};
+use crate::error::{Fault, Result};
+use crate::event::Observers;
+use crate::registry::{LibraryKey, Registry, State, best_image};
 
 /// A back end, and what it found once an image asked for it.
 struct Source {
@@ -21,7 +23,7 @@ struct Source {
 pub struct Runtime {
     sources: Vec<Source>,
     options: Options,
-    audience: Arc<Audience>,
+    observers: Arc<Observers>,
     pub(crate) registry: Registry,
     /// The generation of the registry for which devices have been sought.
     discovered: AtomicU64,
@@ -32,13 +34,13 @@ pub struct Runtime {
 
 impl Runtime {
     /// Devices are numbered in the order of `backends`.
-    pub fn new(backends: Vec<Box<dyn Backend>>, options: Options, audience: Arc<Audience>) -> Self {
+    pub fn new(backends: Vec<Box<dyn Backend>>, options: Options, observers: Arc<Observers>) -> Self {
         // Asked now, when the process most likely has one thread.
-        crate::sync::barrier::is_available();
+        ferry_sys::membarrier::is_available();
         Self {
             sources: backends.into_iter().map(|backend| Source { backend, devices: OnceLock::new() }).collect(),
             options,
-            audience,
+            observers,
             registry: Registry::default(),
             discovered: AtomicU64::new(0),
             environments: [const { OnceLock::new() }; DeviceNum::LIMIT],
@@ -46,8 +48,8 @@ impl Runtime {
         }
     }
 
-    pub fn audience(&self) -> &Audience {
-        &self.audience
+    pub fn observers(&self) -> &Observers {
+        &self.observers
     }
 
     /// Loads nothing. The library's images must stay valid until it is unloaded.
@@ -67,7 +69,7 @@ impl Runtime {
         for environment in self.environments().filter(|environment| environment.unified.load(Relaxed) != unified) {
             let mut table = environment.table.write();
             environment.unified.store(unified, Relaxed);
-            table.change_version();
+            table.change_epoch();
         }
         Ok(())
     }
@@ -133,13 +135,7 @@ impl Runtime {
         Ok(environment)
     }
 
-    /// The kernel of the region whose host address is `id`.
-    #[inline(always)]
-    pub fn kernel<'a>(&self, environment: &Environment, lane: &'a mut Lane, id: HostAddr) -> Result<&'a KernelEntry> {
-        self.registry.kernel(environment, lane, id)
-    }
-
-    /// Lets [`kernel`](Self::kernel) find by name a region that has no offload entry.
+    /// Lets the kernel of a region that has no entry be found by its name.
     pub fn name_kernel(&self, id: HostAddr, find_name: impl FnOnce() -> Option<std::ffi::CString>) {
         self.registry.name_kernel(id, find_name);
     }
@@ -183,8 +179,8 @@ impl Runtime {
         for device in found.filter(|device| suitability(&***device, state.images(), &state).is_ok()) {
             let number = self.count.load(Relaxed);
             if number < DeviceNum::LIMIT && !self.environments().any(|known| Arc::ptr_eq(&known.device, device)) {
-                let (device, audience) = (Arc::clone(device), Arc::clone(&self.audience));
-                let environment = Environment::new(DeviceNum(number as u32), device, self.options, audience);
+                let (device, observers) = (Arc::clone(device), Arc::clone(&self.observers));
+                let environment = Environment::new(DeviceNum(number as u32), device, self.options, observers);
                 environment.unified.store(state.requires.contains(Requires::UNIFIED_SHARED_MEMORY), Relaxed);
                 self.environments[number].get_or_init(|| Arc::new(environment));
                 self.count.store(number + 1, Release);

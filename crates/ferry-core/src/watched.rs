@@ -6,66 +6,19 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use ferry_abi::{Geometry, HostAddr, Location};
-use ferry_device::{DeviceAddr, DeviceNum, Foreign, Launch, Op, Queue, Rect, Result};
+use ferry_device::{DeviceNum, Foreign, Launch, Op, Queue, Rect, Result};
+use ferry_model::Location;
 
-use crate::{Audience, Event, Interest};
+use crate::event::{Event, Interest, Job, Observers, Timing, Work};
 
 /// Shorter copies stay in their batch, where the back end can merge them.
 const ALONE_BYTES: usize = 16 << 10;
 
-#[derive(Clone, Copy)]
-pub enum Job<'a> {
-    Transfer(&'a [Op]),
-    Rect(&'a Rect),
-    Kernel(&'a Geometry),
-}
-
-pub struct Work<'a> {
-    pub job: Job<'a>,
-    /// Counts the queues of one device, from zero.
-    pub queue: u32,
-    inner: &'a RefCell<Box<dyn Queue>>,
-}
-
-impl Work<'_> {
-    /// Reads the memory of this queue's device, without any event.
-    ///
-    /// # Safety
-    /// The range must lie in storage that the running construct or routine uses.
-    pub unsafe fn read(&self, from: DeviceAddr, to: &mut [u8]) -> Result<()> {
-        let mut queue = self.inner.borrow_mut();
-        let download = Op::Download { to: HostAddr::of(to.as_mut_ptr()), from, len: to.len() };
-        // SAFETY: the caller's promise, and `to` outlives the wait.
-        unsafe { queue.transfer(&[download]) }.and(queue.finish())
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Timing {
-    pub began: Instant,
-    pub ended: Instant,
-    /// By the device's own clock, if it has one.
-    pub measured: Option<Duration>,
-    /// The teams that a kernel got.
-    pub teams: u32,
-}
-
-impl Timing {
-    pub fn on_host(&self) -> Duration {
-        self.ended - self.began
-    }
-
-    pub fn on_device(&self) -> Duration {
-        self.measured.map_or(self.on_host(), |measured| measured.min(self.on_host()))
-    }
-}
-
 pub(crate) struct Watched {
     inner: RefCell<Box<dyn Queue>>,
-    audience: Arc<Audience>,
+    observers: Arc<Observers>,
     device: DeviceNum,
     id: u32,
     each_step: bool,
@@ -74,11 +27,11 @@ pub(crate) struct Watched {
 }
 
 impl Watched {
-    pub fn new(inner: Box<dyn Queue>, audience: Arc<Audience>, device: DeviceNum, queues: &AtomicU32) -> Self {
-        let each_step = audience.interest() >= Interest::Steps;
+    pub fn new(inner: Box<dyn Queue>, observers: Arc<Observers>, device: DeviceNum, queues: &AtomicU32) -> Self {
+        let each_step = observers.interest() >= Interest::Steps;
         Self {
             inner: RefCell::new(inner),
-            audience,
+            observers,
             device,
             id: queues.fetch_add(1, Relaxed),
             each_step,
@@ -88,7 +41,7 @@ impl Watched {
 
     fn watch(&mut self, job: Job<'_>, submit: impl FnOnce(&mut dyn Queue) -> Result<()>) -> Result<()> {
         let work = Work { job, queue: self.id, inner: &self.inner };
-        self.audience.tell(self.device, Location::default(), Event::Starting(&work));
+        self.observers.emit(self.device, Location::default(), Event::Starting(&work));
         let mut queue = self.inner.borrow_mut();
         let began = Instant::now();
         let submitted = queue.start_timer().and_then(|()| submit(&mut **queue));
@@ -97,62 +50,46 @@ impl Watched {
         let teams = if let Job::Kernel(geometry) = job { queue.granted_teams(geometry) } else { 0 };
         let timing = Timing { began, ended, measured: *measured.as_ref().unwrap_or(&None), teams };
         drop(queue);
-        self.audience.tell(self.device, Location::default(), Event::Finished(&work, timing));
+        self.observers.emit(self.device, Location::default(), Event::Finished(&work, timing));
         measured.map(drop)
     }
+}
 
-    /// # Safety
-    /// As for [`Queue::transfer`].
-    unsafe fn watch_batch(&mut self, batch: &[Op]) -> Result<()> {
-        if batch.iter().all(|op| matches!(op, Op::Holds { .. } | Op::Undefined { .. })) {
-            return Ok(());
+fn goes_alone(op: &Op, each_step: bool) -> bool {
+    match *op {
+        Op::Upload { len, .. } | Op::Download { len, .. } | Op::Move { len, .. } | Op::Fill { len, .. } => {
+            each_step || len >= ALONE_BYTES
         }
-        // SAFETY: the caller's promise.
-        self.watch(Job::Transfer(batch), |queue| unsafe { queue.transfer(batch) })
-    }
-
-    fn goes_alone(&self, op: &Op) -> bool {
-        match *op {
-            Op::Upload { len, .. } | Op::Download { len, .. } | Op::Move { len, .. } | Op::Fill { len, .. } => {
-                self.each_step || len >= ALONE_BYTES
-            }
-            Op::Store { .. } => self.each_step,
-            Op::Holds { .. } | Op::Undefined { .. } => false,
-        }
+        Op::Store { .. } => each_step,
+        Op::Holds { .. } | Op::Undefined { .. } => false,
     }
 }
 
 impl Queue for Watched {
     unsafe fn transfer(&mut self, batch: &[Op]) -> Result<()> {
-        let mut rest = std::mem::take(&mut self.rest);
+        let (mut rest, each_step) = (std::mem::take(&mut self.rest), self.each_step);
         rest.clear();
-        let mut whole = true;
-        for op in batch {
-            if self.goes_alone(op) {
-                whole = false;
-                // SAFETY: the caller's promise.
-                unsafe { self.watch_batch(std::slice::from_ref(op)) }?;
-            } else {
-                rest.push(*op);
-            }
-        }
-        if !whole {
-            // The bytes that were undefined may have been written by now.
+        rest.extend(batch.iter().filter(|op| !goes_alone(op, each_step)));
+        if rest.len() != batch.len() {
+            // The bytes that were undefined will have been written by then.
             rest.retain(|op| !matches!(op, Op::Undefined { .. }));
         }
-        // SAFETY: the caller's promise.
-        let result = unsafe { self.watch_batch(&rest) };
+        let is_hint = |op: &Op| matches!(op, Op::Holds { .. } | Op::Undefined { .. });
+        let alone = batch.chunks(1).filter(|piece| goes_alone(&piece[0], each_step));
+        let pieces = alone.chain([&rest[..]]).filter(|piece| !piece.iter().all(is_hint));
+        // SAFETY: each piece is a part of the batch, whose ranges are valid, and `watch` waits for it.
+        let result = { pieces }.try_for_each(|it| self.watch(Job::Transfer(it), |queue| unsafe { queue.transfer(it) }));
         self.rest = rest;
         result
     }
 
     unsafe fn copy_rect(&mut self, rect: &Rect) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the inner queue is asked for the same copy, and `watch` waits for it.
         self.watch(Job::Rect(rect), |queue| unsafe { queue.copy_rect(rect) })
     }
 
     unsafe fn launch(&mut self, launch: Launch<'_>) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the inner queue is asked for the same launch, and `watch` waits for it.
         self.watch(Job::Kernel(launch.geometry), |queue| unsafe { queue.launch(launch) })
     }
 

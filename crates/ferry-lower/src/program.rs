@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 
-use ferry_abi::ImageFormat;
+use ferry_model::ImageFormat;
 
 use crate::construct::Variable;
 use crate::error::{Marked, refuse};
@@ -65,7 +65,8 @@ impl Program {
     /// Unless it is ELF, PTX or LLVM bitcode.
     pub fn image(&mut self, bytes: impl Into<Vec<u8>>) -> Result<&mut Self, Error> {
         let bytes = bytes.into();
-        let Some(image) = ferry_abi::Image::parse(&bytes).ok().filter(|it| it.format != ImageFormat::Unknown) else {
+        let Some(image) = ferry_abi::container::image(&bytes).ok().filter(|it| it.format != ImageFormat::Unknown)
+        else {
             refuse!("this is no device image; those are shared objects, cubins, PTX or LLVM bitcode")
         };
         let (format, functions) = (image.format, image.functions().map(HashSet::from_iter));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferry_core::{Audience, Observer, Options, Runtime};
+use ferry_core::{Observer, Observers, Options, Runtime};
 use ferry_cpu::CpuBackend;
 use ferry_cuda::CudaBackend;
 use ferry_device::pool::PoolLimits;
@@ -50,7 +50,7 @@ impl Settings {
         let (backend, probe) = started.inspect_err(abort_on_lost_device).expect("a failure has ended the program");
         observers.push(probe);
         let options = Options { pool: PoolLimits { largest: Some(0), idle: Some(0) }, ..self.core };
-        Runtime::new(vec![backend], options, Arc::new(Audience::new(observers)))
+        Runtime::new(vec![backend], options, Arc::new(Observers::new(observers)))
     }
 
     /// The log is told of each event before the other `observers`.
@@ -61,7 +61,7 @@ impl Settings {
         if self.check {
             return (self.checked_runtime(observers), log);
         }
-        (Runtime::new(self.backends(), self.core, Arc::new(Audience::new(observers))), log)
+        (Runtime::new(self.backends(), self.core, Arc::new(Observers::new(observers))), log)
     }
 }
 

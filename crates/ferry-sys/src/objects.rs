@@ -60,6 +60,17 @@ pub fn for_each(mut visit: impl FnMut(&LoadedObject<'_>)) {
     unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visitor).cast()) };
 }
 
+/// The extent of the object that holds `address`, and whether that is the executable.
+pub fn at(address: usize) -> Option<(Range<usize>, bool)> {
+    let mut found = None;
+    for_each(|object| {
+        if object.holds(address) {
+            found = Some((object.extent(), object.is_executable));
+        }
+    });
+    found
+}
+
 impl<'a> LoadedObject<'a> {
     pub fn is_executable(&self) -> bool {
         self.is_executable

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use ferry_core::{Audience, Environment};
+use ferry_core::{Environment, Observers};
 use ferry_device::{DeviceError, DeviceNum, Queue, Setup};
 use ferry_setup::{DeviceKind, Settings};
 
@@ -42,9 +42,9 @@ fn discover() -> Result<Vec<Environment>, Error> {
     if devices.is_empty() {
         return Err(Error::new(ErrorKind::NoDevice, message));
     }
-    let audience = Arc::new(Audience::new(Vec::new()));
+    let observers = Arc::new(Observers::new(Vec::new()));
     let environment =
-        |(device, number)| Environment::new(DeviceNum(number), device, settings.core, Arc::clone(&audience));
+        |(device, number)| Environment::new(DeviceNum(number), device, settings.core, Arc::clone(&observers));
     Ok(devices.into_iter().zip(0..DeviceNum::LIMIT as u32).map(environment).collect())
 }
 
@@ -74,7 +74,7 @@ impl Device {
 
     /// Whether `image` was built for a device like this one.
     pub fn can_run(&self, image: &[u8]) -> bool {
-        ferry_abi::Image::parse(image).is_ok_and(|image| self.environment.device().fit(&image).is_ok())
+        ferry_abi::container::image(image).is_ok_and(|image| self.environment.device().fit(&image).is_ok())
     }
 
     /// Gives this device its own copy of an image: a shared object for a CPU device, a cubin or PTX for a GPU.
@@ -84,7 +84,7 @@ impl Device {
     /// # Errors
     /// If the image is malformed, or was built for another kind of device.
     pub fn load(&self, image: &[u8]) -> Result<Image, Error> {
-        let (device, image) = (self.environment.device(), ferry_abi::Image::parse(image).map_err(Error::image)?);
+        let (device, image) = (self.environment.device(), ferry_abi::container::image(image).map_err(Error::image)?);
         device.fit(&image).map_err(Error::image)?;
         let setup = Setup { number: self.environment.number(), device_count: self.count };
         Ok(Image::new(self.clone(), device.stage(&image, setup).map_err(Error::image)?, image.functions()))
@@ -116,10 +116,7 @@ impl Device {
 
     /// Queues some work, and waits until none of it is running, whether or not it failed.
     pub(crate) fn with_queue(&self, work: impl FnOnce(&mut dyn Queue) -> Result<(), DeviceError>) -> Result<(), Error> {
-        let mut lane = self.environment.lane().map_err(Error::device)?;
-        let result = work(lane.queue()).and(lane.queue().finish());
-        self.environment.recycle(lane);
-        result.map_err(|error| Error::device(ferry_core::Error::from(error).on(self.environment.number())))
+        self.environment.with_queue(work).map_err(Error::device)
     }
 }
 

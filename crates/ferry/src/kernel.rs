@@ -4,8 +4,8 @@ use std::ffi::CString;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use ferry_abi::Geometry;
 use ferry_device::Module;
+use ferry_model::{Convention, Geometry};
 
 use crate::{Device, Error, ErrorKind};
 
@@ -133,9 +133,9 @@ impl Kernel {
     pub unsafe fn launch(&self, launch: Launch, arguments: &[&dyn Argument]) -> Result<(), Error> {
         let device = &self.image.0.device;
         let mut words = Vec::with_capacity(arguments.len() + 1);
-        // The device fills in the word at this index.
-        let environment = launch.takes_environment.then_some(0);
+        let convention = if launch.takes_environment { Convention::EnvironmentFirst } else { Convention::Plain };
         if launch.takes_environment {
+            // The device fills it in.
             words.push(0);
         }
         for (index, word) in arguments.iter().map(|argument| argument.word()).enumerate() {
@@ -148,8 +148,8 @@ impl Kernel {
         }
         let [teams, threads] = [launch.teams, launch.threads].map(|count| count.try_into().unwrap_or(i32::MAX));
         let (kernel, geometry) = (self.handle()?, &Geometry::new(teams, threads, launch.trip_count));
-        let launch = ferry_device::Launch { kernel, arguments: &mut words, environment, geometry, nowait: false };
-        // SAFETY: the caller's promise, and the mappings are borrowed until the wait is over.
+        let launch = ferry_device::Launch { kernel, arguments: &mut words, convention, geometry, nowait: false };
+        // SAFETY: the kernel takes these words, and the mappings are borrowed until the wait is over.
         device.with_queue(|queue| unsafe { queue.launch(launch) })
     }
 

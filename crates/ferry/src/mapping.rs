@@ -7,8 +7,8 @@ use std::fmt;
 use std::io::Write;
 use std::ops::{Bound, RangeBounds};
 
-use ferry_abi::HostAddr;
 use ferry_device::{DeviceAddr, Op};
+use ferry_model::HostAddr;
 
 use crate::kernel::sealed::{Sealed, Word};
 use crate::{Argument, Device, Error, ErrorKind, Pod};
@@ -55,7 +55,7 @@ impl Buffer {
     /// # Safety
     /// `step` must move `len` bytes that lie inside this buffer, to or from bytes that the caller has borrowed.
     unsafe fn transfer(&self, len: usize, step: Op) -> Result<(), Error> {
-        // SAFETY: the caller's promise, and the borrow outlasts the wait.
+        // SAFETY: the step stays inside the buffer and the borrowed bytes, and the borrow outlasts the wait.
         if len == 0 { Ok(()) } else { self.device.with_queue(|queue| unsafe { queue.transfer(&[step]) }) }
     }
 

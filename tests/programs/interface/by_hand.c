@@ -1,6 +1,6 @@
 // Entry points that no current compiler emits, called as their compilers would.
 // links: ferry
-// clang: 22
+// clang: 22 22
 #include "../check.h"
 #include <stdint.h>
 
@@ -44,8 +44,9 @@ void increment(long *x) {
 #define KERNEL __start_llvm_offload_entries[0].address
 
 static long x;
-static void *items[] = {NULL, &x};
-static int64_t sizes[] = {8, sizeof x}, types[] = {PARAM | LITERAL, PARAM | TO | FROM}, to[] = {TO}, from[] = {FROM};
+static void *items[] = {NULL, &x, NULL};
+static int64_t sizes[] = {8, sizeof x, 0}, types[] = {PARAM | LITERAL, PARAM | TO | FROM, PARAM | LITERAL};
+static int64_t to[] = {TO}, from[] = {FROM};
 
 // run: oldest_calls
 RUN(oldest_calls) {
@@ -59,12 +60,12 @@ RUN(oldest_calls) {
   CHECK(x == 2 && !PRESENT(&x));
 }
 
-// Versions 1 and 4 put no launch environment in front, so the literal stands in for it.
+// Versions 1 and 4 put no launch environment in front, so the literal stands in for it. Version 4 has one behind.
 // run: argument_versions
 RUN(argument_versions) {
   for (int version = 1; version <= 4; version++) {
     int skip = version == 2 || version == 3;
-    struct arguments block = {version, 2 - skip, items + skip, items + skip, sizes + skip, types + skip};
+    struct arguments block = {version, 2 - skip + (version == 4), items + skip, items + skip, sizes + skip, types + skip};
     CHECK(!launch(NULL, DEFAULT, -1, 0, KERNEL, &block) && x == version);
   }
 }
@@ -100,8 +101,8 @@ static void register_image(const void *bytes, size_t size, struct entry *entry) 
 
 // run: newer_arguments
 // exit: 134
-// says: "kernel argument version 5" "newer ferry"
-RUN(newer_arguments) { launch(NULL, DEFAULT, -1, 0, KERNEL, &(struct arguments){5}); }
+// says: "kernel argument version 6" "newer ferry"
+RUN(newer_arguments) { launch(NULL, DEFAULT, -1, 0, KERNEL, &(struct arguments){6}); }
 
 // run: newer_entries
 // exit: 134

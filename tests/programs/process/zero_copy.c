@@ -4,6 +4,12 @@
 // run: never_written
 // run: private
 // run: own_storage
+// run: attached_later
+// env: LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS=on
+// run: address_in_use
+// env: LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS=on
+// exit: 134
+// says: "view.data" "without zero copy"
 // run: absent
 // exit: 134
 // says: "not present"
@@ -109,12 +115,32 @@ static void own_storage(void) {
   assert(values[2] == 33);
 }
 
+// The structs are in use where they lie by the time that one of them gets a pointer to the device's own storage.
+static void attached_later(int reveals) {
+  View view = {1, table};
+  Owner owner = {&view};
+  int seen = 0;
+#pragma omp target enter data map(to : owner, owner.view[:1])
+  if (reveals) assert(omp_get_mapped_ptr(&view, omp_get_default_device()) == &view);
+  for (int round = 0; round < 20; round++) {
+    if (round == 10) {
+#pragma omp target enter data map(to : view.data[:N])
+    }
+#pragma omp target map(tofrom : seen)
+    table[1]++, owner.view->tag++, seen = round < 10 ? 0 : owner.view->data[1];
+  }
+#pragma omp target update from(view)
+  assert(seen == 20 && table[1] == 0 && view.tag == 21 && view.data == table && owner.view == &view);
+}
+
 int main(int argc, char **argv) {
   int values[N] = {0};
   if (!strcmp(argv[1], "in_place")) in_place();
   if (!strcmp(argv[1], "never_written")) never_written();
   if (!strcmp(argv[1], "private")) stays_private();
   if (!strcmp(argv[1], "own_storage")) own_storage();
+  if (!strcmp(argv[1], "attached_later")) attached_later(0);
+  if (!strcmp(argv[1], "address_in_use")) attached_later(1);
   if (!strcmp(argv[1], "isolated")) assert(!has_host_address(values) && values[7] == 1);
   if (!strcmp(argv[1], "absent")) {
 #pragma omp target map(present, to : values)

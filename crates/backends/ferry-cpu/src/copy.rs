@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use ferry_abi::HostAddr;
 use ferry_device::cores;
+use ferry_model::HostAddr;
 
 /// The least work that pays for starting a thread.
 const BYTES_PER_THREAD: usize = 4 << 20;

@@ -6,7 +6,7 @@
 use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, PoisonError};
 
-use ferry_abi::HostAddr;
+use ferry_model::HostAddr;
 
 struct Destructor {
     run: unsafe extern "C" fn(HostAddr),

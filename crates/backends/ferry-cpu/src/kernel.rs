@@ -1,7 +1,7 @@
 //! Runs a kernel as a region. Its handle is its address, with its kind in the top bit.
 
-use ferry_abi::{Geometry, HostAddr};
 use ferry_device::Kernel;
+use ferry_model::{Geometry, HostAddr};
 use ferry_sys::call;
 use ferry_teams::{DeviceIcvs, Region, Site, TeamsClauses, Thread};
 
@@ -17,6 +17,11 @@ impl Handle {
         Self(Kernel(function.0 as u64 | if is_per_team { PER_TEAM } else { 0 }))
     }
 
+    #[inline(always)]
+    pub fn is_per_team(self) -> bool {
+        self.0.0 & PER_TEAM != 0
+    }
+
     /// # Safety
     /// `arguments` must be those that the kernel takes.
     #[inline(always)]
@@ -24,7 +29,7 @@ impl Handle {
         let function = HostAddr((self.0.0 & !PER_TEAM) as usize);
         // SAFETY: the function is a kernel of a loaded image, and these are its arguments.
         let kernel = |_: &Thread<'_>| unsafe { call::with_words(function.as_ptr(), arguments) };
-        if self.0.0 & PER_TEAM == 0 {
+        if !self.is_per_team() {
             region(device, geometry).run(kernel);
         } else {
             run_per_team(device, geometry, Site(function.0), &kernel);

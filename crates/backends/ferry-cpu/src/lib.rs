@@ -7,17 +7,18 @@ compile_error!("ferry's CPU devices need x86-64 Linux");
 mod copy;
 mod destructors;
 mod heap;
+mod indirect;
 mod kernel;
 mod module;
-pub mod pages;
 mod queue;
 mod rebind;
 
 use std::any::Any;
 use std::sync::Arc;
 
-use ferry_abi::{HostAddr, Image, ImageFormat};
 use ferry_device::{Backend, Device, DeviceAddr, DeviceError, DeviceInfo, HostMemory, Module, Queue, Result, Setup};
+use ferry_model::{HostAddr, Image, ImageFormat};
+use ferry_sys::pages;
 use ferry_teams::DeviceIcvs;
 
 #[derive(Debug, Clone, Copy)]
@@ -133,7 +134,11 @@ impl Device for CpuDevice {
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(queue::CpuQueue { copy_threads: self.options.copy_threads, icvs: Arc::clone(&self.icvs) }))
+        Ok(Box::new(queue::CpuQueue {
+            copy_threads: self.options.copy_threads,
+            icvs: Arc::clone(&self.icvs),
+            pointers: Vec::new(),
+        }))
     }
 
     fn connect(&self, source: &dyn Device) -> bool {

@@ -2,23 +2,24 @@
 
 use std::ffi::{CStr, CString, c_void};
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
-use ferry_abi::HostAddr;
 use ferry_abi::layout::{ClassicEntry, VersionedEntry};
-use ferry_device::{DeviceAddr, DeviceError, DeviceNum, Kernel, Module, Result, Symbol};
+use ferry_device::{DeviceAddr, DeviceError, DeviceNum, Kernel, Module, Queue, Result, Symbol};
+use ferry_model::HostAddr;
 
 use crate::kernel::Handle;
 use crate::rebind::{Definition, rebind};
-use crate::{Imports, destructors};
+use crate::{Imports, destructors, indirect};
 
 pub struct CpuModule {
     /// Stays open, so that debuggers and profilers can read the image through its path.
     _file: File,
     path: CString,
+    number: DeviceNum,
     definitions: foldhash::HashMap<Box<[u8]>, Definition>,
     handle: AtomicPtr<c_void>,
     loaded: fn(),
@@ -28,6 +29,9 @@ impl CpuModule {
     pub fn stage(image: &[u8], number: DeviceNum, imports: Imports) -> Result<Self> {
         let mut refusal = None;
         let rebound = rebind(image, |name, all| {
+            if let Some(stub) = indirect::replacement(name, number) {
+                return Some(stub);
+            }
             let bound = (imports.bind)(name, number.0, all).map_err(|why| refusal = Some(why));
             bound.ok().flatten().or_else(|| destructors::replacement(name))
         })
@@ -36,7 +40,7 @@ impl CpuModule {
             return Err(DeviceError::with_help(format!("cannot load the device image: {why}"), "use a newer ferry"));
         }
         let write = || {
-            let file = anonymous_file()?;
+            let file = ferry_sys::files::in_memory(c"ferry-image")?;
             file.write_all_at(image, 0)?;
             file.write_all_at(&rebound.table, rebound.table_offset)?;
             Ok((unique_path(&file)?, file))
@@ -48,6 +52,7 @@ impl CpuModule {
         Ok(Self {
             _file: file,
             path,
+            number,
             definitions: rebound.definitions,
             handle: AtomicPtr::default(),
             loaded: imports.loaded,
@@ -83,18 +88,6 @@ impl CpuModule {
         unsafe {
             libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut link_map).cast());
             *link_map
-        }
-    }
-}
-
-fn anonymous_file() -> std::io::Result<File> {
-    // SAFETY: the name is a C string, and the new descriptor has no other owner.
-    unsafe {
-        // Kernels that can forbid executable memory files want `MFD_EXEC`; older ones refuse the flag.
-        let create = |flags| libc::memfd_create(c"ferry-image".as_ptr(), libc::MFD_CLOEXEC | flags);
-        match [libc::MFD_EXEC, 0].into_iter().map(create).find(|&descriptor| descriptor >= 0) {
-            Some(descriptor) => Ok(File::from_raw_fd(descriptor)),
-            None => Err(std::io::Error::last_os_error()),
         }
     }
 }
@@ -143,12 +136,18 @@ impl Module for CpuModule {
         let is_per_team = self.definitions.contains_key(&*[name.to_bytes(), b"_kernel_environment"].concat());
         Ok(self.find(name).map(|(address, _)| Handle::new(address, is_per_team).0))
     }
+
+    fn start(&self, _: &mut dyn Queue, pairs: &[(HostAddr, DeviceAddr)]) -> Result<()> {
+        indirect::add(self.number, self.base(), pairs);
+        Ok(())
+    }
 }
 
 impl Drop for CpuModule {
     fn drop(&mut self) {
         let handle = *self.handle.get_mut();
         if !handle.is_null() {
+            indirect::remove(self.number, self.base());
             // SAFETY: the handle is this module's own, and the core has forgotten its kernels and variables.
             unsafe { libc::dlclose(handle) };
         }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ferry_abi::Geometry;
 use ferry_device::{DeviceAddr, Launch, Op, Place, Queue, Rect, Result};
+use ferry_model::{Convention, Geometry, HostAddr};
 use ferry_teams::DeviceIcvs;
 
 use crate::copy;
@@ -12,6 +12,8 @@ use crate::kernel::{self, Handle};
 pub struct CpuQueue {
     pub copy_threads: Option<usize>,
     pub icvs: Arc<DeviceIcvs>,
+    /// The addresses of a kernel's arguments.
+    pub pointers: Vec<u64>,
 }
 
 #[inline]
@@ -55,8 +57,18 @@ impl Queue for CpuQueue {
     }
 
     unsafe fn launch(&mut self, launch: Launch<'_>) -> Result<()> {
-        // SAFETY: `Queue::launch` is given the kernel's own arguments.
-        unsafe { Handle(launch.kernel).run(&self.icvs, launch.geometry, launch.arguments) };
+        let handle = Handle(launch.kernel);
+        let array;
+        let arguments = if launch.convention == Convention::PointerArray && !handle.is_per_team() {
+            self.pointers.clear();
+            self.pointers.extend(launch.arguments.iter().map(|word| HostAddr::of(word).0 as u64));
+            array = [HostAddr::of(self.pointers.as_ptr()).0 as u64];
+            &array[..]
+        } else {
+            launch.arguments
+        };
+        // SAFETY: `Queue::launch` is given the kernel's own arguments, and these are in its convention.
+        unsafe { handle.run(&self.icvs, launch.geometry, arguments) };
         Ok(())
     }
 

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::ffi::{CStr, c_int};
 use std::sync::{Arc, Mutex};
 
-use ferry_abi::{HostAddr, HostRange, Image};
 use ferry_device::{Device, DeviceAddr, DeviceInfo, HostMemory, Module, Queue, Result, Setup};
+use ferry_model::{HostAddr, HostRange, Image};
 
 use crate::driver::{DeviceAttribute, MANAGED_GLOBAL, output};
 use crate::failure::PEER_ACCESS_ALREADY_ENABLED;
@@ -149,6 +149,10 @@ impl Device for CudaDevice {
         if locked(&self.pinned_mappings).remove(&range.begin) {
             let _ = self.unpin(range.begin);
         }
+    }
+
+    fn team_memory(&self) -> usize {
+        crate::kernel::DEFAULT_SHARED_LIMIT as usize
     }
 
     fn ends_at_exit(&self) -> bool {

@@ -8,8 +8,8 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
-use ferry_abi::HostAddr;
 use ferry_device::{DeviceAddr, DeviceError, Result};
+use ferry_model::HostAddr;
 
 use crate::failure::{DriverResult, Failure, UPDATE_HELP, Version};
 

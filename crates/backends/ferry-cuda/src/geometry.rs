@@ -2,8 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-use ferry_abi::Geometry;
 use ferry_device::{DeviceError, Result};
+use ferry_model::Geometry;
 
 const DEFAULT_THREADS: u32 = 128;
 const DEFAULT_BLOCKS: u64 = 3200;
@@ -80,7 +80,7 @@ impl Bounds {
     /// `None` if a kernel without a loop has more iterations than a grid has threads.
     #[inline]
     pub fn shape(&self, asked: &Geometry, options: &GeometryOptions) -> Option<Shape> {
-        if self.mode == Mode::Bare {
+        if self.mode == Mode::Bare || asked.exact {
             return Some(Shape { grid: asked.teams.map(|it| it.max(1)), block: asked.threads.map(|it| it.max(1)) });
         }
         let ([teams, ..], [limit, ..], trips) = (asked.teams, asked.threads, asked.trip_count);

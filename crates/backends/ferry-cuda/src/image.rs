@@ -4,8 +4,8 @@
 
 use std::ffi::{CStr, CString};
 
-use ferry_abi::{Image, ImageFormat};
 use ferry_device::{DeviceError, Result};
+use ferry_model::{Image, ImageFormat};
 use memchr::memmem;
 use object::LittleEndian;
 use object::elf::{FileHeader64, SHF_ALLOC, SHT_SYMTAB};
@@ -135,7 +135,7 @@ mod tests {
     }
 
     fn rank(bytes: &[u8], sm: u32, driver: i32) -> Result<u32> {
-        fit(&Image::parse(bytes).unwrap(), "GPU", sm, Version(driver))
+        fit(&Image::new(bytes), "GPU", sm, Version(driver))
     }
 
     #[test]

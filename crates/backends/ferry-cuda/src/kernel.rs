@@ -1,6 +1,6 @@
 //! What is known about one kernel, from the variables that the compiler has put beside it.
 
-use std::ffi::{CStr, CString, c_int};
+use std::ffi::c_int;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -9,63 +9,77 @@ use ferry_device::{DeviceError, Result};
 use crate::driver::{DeviceAttribute, Function, FunctionAttribute, output};
 use crate::geometry::{Bounds, Mode};
 use crate::gpu::{Gpu, locked};
-use crate::module::CudaModule;
 
 /// The shared memory that a kernel may have without asking for more.
-const DEFAULT_SHARED_LIMIT: u32 = 48 << 10;
+pub const DEFAULT_SHARED_LIMIT: u32 = 48 << 10;
 
-/// The start of `KERNEL_kernel_environment`. Numbers below one are unset.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct KernelEnvironment {
-    state_machine_and_nesting: [u8; 2],
-    mode: u8,
-    min_threads: i32,
-    max_threads: i32,
-    teams: [i32; 2],
-    reduction_size: i32,
-    reduction_count: i32,
+/// What the compiler has put beside a kernel.
+pub enum Description {
+    /// `KERNEL_kernel_environment`.
+    Environment(Vec<u8>),
+    /// Up to clang 17 there is only `KERNEL_exec_mode`.
+    Mode(u8),
+    /// A bare kernel has not even that.
+    Nothing,
+}
+
+/// The length of a kernel environment since LLVM 23, which has dropped the number of a reduction's records.
+const SHORT_ENVIRONMENT: usize = 40;
+
+/// The buffer in which teams combine their reductions. Its kind also tells the layout of the launch environment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reduction {
+    /// Up to LLVM 22: this many bytes.
+    Fixed(usize),
+    /// Since LLVM 23: this many bytes for each team of a launch.
+    PerTeam(usize),
 }
 
 pub struct CudaKernel {
     pub function: Function,
     pub bounds: Bounds,
-    /// The size of the buffer in which teams combine their reductions.
-    pub reduction_bytes: usize,
+    pub reduction: Reduction,
+    /// The dynamic shared memory that it has without asking for more.
+    pub default_shared_limit: u32,
     /// The dynamic shared memory that the driver has granted.
     shared_limit: AtomicU32,
 }
 
 impl CudaKernel {
     /// The context must be current.
-    pub fn describe(gpu: &Gpu, module: &CudaModule, function: Function, name: &CStr) -> Result<Self> {
-        let beside = |suffix: &str| CString::new([name.to_bytes(), suffix.as_bytes()].concat()).unwrap_or_default();
-        // SAFETY: any bytes are a valid value.
-        let described = unsafe { module.read::<KernelEnvironment>(&beside("_kernel_environment")) }?;
-        let mode = match described {
-            Some(environment) => Mode::from_environment(environment.mode),
-            // Up to clang 17 there is only the mode, and a bare kernel has not even that.
-            // SAFETY: any byte is a valid value.
-            None => unsafe { module.read(&beside("_exec_mode")) }?.map_or(Ok(Mode::Bare), Mode::from_variable),
-        }?;
-        let environment = described.unwrap_or_default();
+    pub fn describe(gpu: &Gpu, function: Function, description: Description) -> Result<Self> {
+        let (mode, environment) = match description {
+            Description::Environment(bytes) => (Mode::from_environment(bytes.get(2).copied().unwrap_or(0))?, bytes),
+            Description::Mode(byte) => (Mode::from_variable(byte)?, Vec::new()),
+            Description::Nothing => (Mode::Bare, Vec::new()),
+        };
+        // Numbers below one are unset.
+        let [min_threads, max_threads, reduction_size, reduction_count] = [4, 8, 20, 24].map(|offset| {
+            let number = i32::from_le_bytes(*environment.get(offset..)?.first_chunk()?);
+            u32::try_from(number).ok().filter(|&number| number > 0)
+        });
         let attribute = |attribute| {
             // SAFETY: the pointer is valid, and the function is loaded.
             output(|value| unsafe { gpu.driver.cuFuncGetAttribute(value, attribute, function) }).map(|it| it as u32)
         };
-        let set = |number: i32| u32::try_from(number).ok().filter(|&number| number > 0);
         let most = attribute(FunctionAttribute::MaxThreads)?.min(gpu.attribute(DeviceAttribute::MaxThreads)?);
         let bounds = Bounds {
             mode,
-            min_threads: set(environment.min_threads).unwrap_or(1),
-            max_threads: set(environment.max_threads).unwrap_or(most).min(most),
+            min_threads: min_threads.unwrap_or(1),
+            max_threads: max_threads.unwrap_or(most).min(most),
             max_blocks: gpu.attribute(DeviceAttribute::MaxGrid)?,
             warp: gpu.attribute(DeviceAttribute::WarpSize)?,
-            shrinks_blocks: described.is_some(),
+            shrinks_blocks: !environment.is_empty(),
         };
-        let [size, count] = [environment.reduction_size, environment.reduction_count].map(|it| it.max(0) as usize);
-        let shared_limit = DEFAULT_SHARED_LIMIT.saturating_sub(attribute(FunctionAttribute::StaticSharedBytes)?).into();
-        Ok(Self { function, bounds, reduction_bytes: size * count, shared_limit })
+        let [size, count] = [reduction_size, reduction_count].map(|it| it.unwrap_or(0) as usize);
+        let reduction = if environment.len() == SHORT_ENVIRONMENT {
+            Reduction::PerTeam(size)
+        } else {
+            Reduction::Fixed(size * count)
+        };
+        let default_shared_limit =
+            DEFAULT_SHARED_LIMIT.saturating_sub(attribute(FunctionAttribute::StaticSharedBytes)?);
+        Ok(Self { function, bounds, reduction, default_shared_limit, shared_limit: default_shared_limit.into() })
     }
 
     /// The context must be current.

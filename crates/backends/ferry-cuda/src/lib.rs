@@ -5,6 +5,7 @@
 
 mod device;
 mod driver;
+mod environment;
 mod failure;
 mod geometry;
 mod gpu;
@@ -17,8 +18,8 @@ mod transfer;
 
 use std::sync::Arc;
 
-use ferry_abi::Image;
 use ferry_device::{Backend, Device, DeviceError, Result};
+use ferry_model::Image;
 pub use geometry::GeometryOptions;
 
 #[derive(Debug, Clone, Copy, Default)]

@@ -4,14 +4,14 @@ use std::collections::hash_map::Entry;
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use ferry_abi::{HostAddr, Image};
 use ferry_device::{DeviceAddr, DeviceError, Kernel, Launch, Module, Op, Queue, Result, Setup, Symbol};
+use ferry_model::{HostAddr, Image};
 
 use crate::driver::{self, DeviceAttribute, JitOption, output};
 use crate::failure::{DriverResult, NOT_FOUND, OUT_OF_MEMORY};
 use crate::gpu::{ALIGNMENT, Gpu, locked};
 use crate::image;
-use crate::kernel::CudaKernel;
+use crate::kernel::{CudaKernel, Description};
 
 /// The device runtimes after LLVM 19 define this, and it may stay in an image that never calls the host.
 const RPC_CLIENT: &CStr = c"__llvm_rpc_client";
@@ -116,23 +116,28 @@ impl CudaModule {
         if_found(looked_up.map(|()| (address, len)))
     }
 
-    /// The leading bytes of a variable.
-    ///
-    /// # Safety
-    /// Any bytes must be a valid `T`.
-    pub unsafe fn read<T: Default>(&self, name: &CStr) -> DriverResult<Option<T>> {
+    /// The bytes of a small variable.
+    fn read(&self, name: &CStr) -> DriverResult<Option<Vec<u8>>> {
         let Some((from, len)) = self.global(name)? else { return Ok(None) };
-        let driver = self.gpu.driver;
+        let (driver, mut bytes) = (self.gpu.driver, vec![0; len]);
         // A stream of its own does not wait for the kernels that are running.
         let stream = self.gpu.stream()?;
-        // SAFETY: no more is copied than both sides hold, and the value outlives the wait.
+        // SAFETY: both sides have `len` bytes, and the vector outlives the wait.
         unsafe {
-            let value = output(|value: *mut T| {
-                driver.cuMemcpyDtoHAsync_v2(HostAddr::of(value), from, len.min(size_of::<T>()), stream)?;
-                driver.cuStreamSynchronize(stream)
-            });
-            driver.cuStreamDestroy_v2(stream).and(value).map(Some)
+            let copied = driver.cuMemcpyDtoHAsync_v2(HostAddr::of(bytes.as_mut_ptr()), from, len, stream);
+            let copied = copied.and_then(|()| driver.cuStreamSynchronize(stream));
+            driver.cuStreamDestroy_v2(stream).and(copied).map(|()| Some(bytes))
         }
+    }
+
+    fn description(&self, kernel: &CStr) -> DriverResult<Description> {
+        let beside = |suffix: &[u8]| self.read(&CString::new([kernel.to_bytes(), suffix].concat()).unwrap_or_default());
+        Ok(match beside(b"_kernel_environment")? {
+            Some(bytes) => Description::Environment(bytes),
+            None => beside(b"_exec_mode")?
+                .and_then(|it| it.first().copied())
+                .map_or(Description::Nothing, Description::Mode),
+        })
     }
 
     /// Copies `rows` to device memory that lives as long as the module.
@@ -173,8 +178,7 @@ impl CudaModule {
         let Some(kernel) = self.kernel(phase.kernel)? else { return Ok(()) };
         let mut functions = Vec::new();
         for name in image::prioritised(self.bytes(), phase.object_prefix) {
-            // SAFETY: any bytes are an address.
-            functions.extend(unsafe { self.read::<DeviceAddr>(&name) }?);
+            functions.extend(self.read(&name)?.and_then(|bytes| bytes.first_chunk().copied()).map(u64::from_le_bytes));
         }
         let table = self.upload_table(queue, &functions)?;
         for (name, bound) in phase.bounds.into_iter().zip([table, table + size_of_val(&*functions)]) {
@@ -191,7 +195,7 @@ impl CudaModule {
 /// # Safety
 /// `value` and the device memory must both hold `len` bytes.
 unsafe fn upload<T: ?Sized>(queue: &mut dyn Queue, to: DeviceAddr, value: &T, len: usize) -> Result<()> {
-    // SAFETY: the caller's promise, and `value` outlives the wait.
+    // SAFETY: both sides hold `len` bytes, and `value` outlives the wait.
     unsafe { queue.transfer(&[Op::Upload { to, from: HostAddr::of(value), len }]) }.and(queue.finish())
 }
 
@@ -232,7 +236,7 @@ impl Module for CudaModule {
         let function =
             output(|function| unsafe { self.gpu.driver.cuModuleGetFunction(function, self.handle(), name.as_ptr()) });
         let Some(function) = if_found(function)? else { return Ok(None) };
-        let kernel = Box::new(CudaKernel::describe(&self.gpu, self, function, name)?);
+        let kernel = Box::new(CudaKernel::describe(&self.gpu, function, self.description(name)?)?);
         Ok(match locked(&self.kernels).entry(name.into()) {
             Entry::Occupied(first) => handle(first.get()),
             Entry::Vacant(place) => handle(place.insert(kernel)),

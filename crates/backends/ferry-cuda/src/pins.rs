@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use ferry_abi::{HostAddr, HostRange};
 use ferry_device::{DeviceError, Result};
+use ferry_model::{HostAddr, HostRange};
 
 use crate::driver::{Driver, HOST_PORTABLE_MAPPED, PointerAttribute, output};
 use crate::failure::DriverResult;

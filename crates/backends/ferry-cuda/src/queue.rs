@@ -4,16 +4,15 @@ use std::ffi::c_uint;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferry_abi::{Geometry, HostAddr};
-use ferry_device::{DeviceAddr, DeviceError, Event, Foreign, Launch, Op, Queue, Rect, Result};
+use ferry_device::{DeviceError, Event, Foreign, Launch, Op, Queue, Rect, Result};
+use ferry_model::{Convention, Geometry, HostAddr};
 
 use crate::driver::{self, Stream};
-use crate::gpu::{ALIGNMENT, Gpu};
-use crate::kernel::CudaKernel;
+use crate::environment::{LaunchEnvironment, TeamMemory};
+use crate::gpu::Gpu;
+use crate::kernel::{CudaKernel, Reduction};
 use crate::transfer::Copier;
 
-/// What a kernel is given in place of a launch environment that it will not read.
-const NO_ENVIRONMENT: u64 = u64::MAX;
 /// `omp_ifr_cuda`, and NVIDIA's number among OpenMP's vendors.
 const RUNTIME_ID: isize = 1;
 const VENDOR_ID: isize = 11;
@@ -51,8 +50,7 @@ pub struct CudaQueue {
     events: [Option<driver::Event>; 4],
     /// The grid of the latest launch.
     grid: [u32; 3],
-    /// The launch environment, and the size of the reduction buffer behind it.
-    reduction: Option<(DeviceAddr, usize)>,
+    environment: LaunchEnvironment,
     parameters: Vec<HostAddr>,
 }
 
@@ -69,7 +67,7 @@ impl CudaQueue {
             idle_wait: false,
             events: [None; _],
             grid: [0; 3],
-            reduction: None,
+            environment: LaunchEnvironment::default(),
             parameters: Vec::new(),
         })
     }
@@ -96,30 +94,6 @@ impl CudaQueue {
         }
     }
 
-    /// Two counters and the address of a buffer. The last team of a reduction zeroes the counters again, so it is
-    /// uploaded once, and serves every kernel of this stream.
-    #[inline]
-    fn launch_environment(&mut self, buffer_bytes: usize) -> Result<DeviceAddr> {
-        match self.reduction {
-            Some((environment, len)) if len >= buffer_bytes => Ok(environment),
-            _ => self.grow_launch_environment(buffer_bytes.next_power_of_two()),
-        }
-    }
-
-    #[cold]
-    fn grow_launch_environment(&mut self, buffer_bytes: usize) -> Result<DeviceAddr> {
-        if let Some((smaller, _)) = self.reduction.take() {
-            // SAFETY: only this stream has used the block, and it is waited for first.
-            unsafe { self.gpu.driver.cuStreamSynchronize(self.stream).map(|()| self.gpu.release(smaller)) }?;
-        }
-        let to = self.gpu.allocate(ALIGNMENT + buffer_bytes, ALIGNMENT)?;
-        let stores = [Op::Store { to, word: 0 }, Op::Store { to: to + 8, word: (to + ALIGNMENT).0 }];
-        // SAFETY: both words lie in the new block, which nothing has used if they cannot be queued.
-        unsafe { self.copier.transfer(&stores).inspect_err(|_| self.gpu.release(to)) }?;
-        self.reduction = Some((to, buffer_bytes));
-        Ok(to)
-    }
-
     fn synchronise(&mut self) -> Result<()> {
         // SAFETY: the queue owns the stream and the event.
         unsafe {
@@ -144,24 +118,28 @@ impl Queue for CudaQueue {
         Ok(unsafe { self.copier.copy_rect(rect) }?)
     }
 
-    unsafe fn launch(&mut self, Launch { kernel, arguments, environment, geometry, .. }: Launch<'_>) -> Result<()> {
+    unsafe fn launch(&mut self, Launch { kernel, arguments, convention, geometry, .. }: Launch<'_>) -> Result<()> {
         self.begin()?;
         // SAFETY: a handle is the address of a description that its module keeps.
         let kernel = unsafe { &*HostAddr(kernel.0 as usize).as_ptr::<CudaKernel>() };
-        let shared_bytes = geometry.dynamic_bytes.max(self.gpu.options.shared_bytes);
-        match environment {
-            Some(1..) if kernel.reduction_bytes != 0 || shared_bytes != 0 => {
-                let what = "its launch environment is of a compiler after clang 22, which this ferry does not know";
-                return Err(DeviceError::with_help(what, "update ferry, or build with clang 22"));
-            }
-            Some(index) if kernel.reduction_bytes == 0 => arguments[index] = NO_ENVIRONMENT,
-            Some(index) => arguments[index] = self.launch_environment(kernel.reduction_bytes)?.0,
-            None => {}
-        }
         let shape = kernel.bounds.shape(geometry, &self.gpu.options.geometry).ok_or_else(|| {
             let what = format!("no grid has a thread for each of its {} iterations", geometry.trip_count);
             DeviceError::with_help(what, "build without -fopenmp-assume-teams-oversubscription")
         })?;
+        let memory @ TeamMemory { shared_bytes, .. } = TeamMemory::of(&self.gpu, kernel, geometry);
+        if let Some(index) = convention.environment(arguments.len()) {
+            let needs_one = kernel.reduction != Reduction::Fixed(0) || shared_bytes != 0;
+            if convention != Convention::EnvironmentFirst
+                && matches!(kernel.reduction, Reduction::Fixed(_))
+                && needs_one
+            {
+                let what = "its launch environment is that of a compiler between two releases";
+                return Err(DeviceError::with_help(what, "build with a released clang"));
+            }
+            let teams = shape.grid.iter().fold(1_usize, |teams, &count| teams.saturating_mul(count as usize));
+            arguments[index] =
+                self.environment.prepare((&self.gpu, self.stream, &mut self.copier), kernel, teams, memory)?;
+        }
         kernel.allow_shared(&self.gpu, shared_bytes)?;
         self.parameters.clear();
         self.parameters.extend(arguments.iter().map(|word| HostAddr::of(word)));
@@ -256,7 +234,7 @@ impl Drop for CudaQueue {
         unsafe {
             let _ = driver.cuStreamSynchronize(self.stream);
             self.copier.release_memory();
-            self.reduction.into_iter().for_each(|(block, _)| self.gpu.release(block));
+            self.environment.release(&self.gpu);
             self.events.into_iter().flatten().for_each(|event| _ = driver.cuEventDestroy_v2(event));
             let _ = driver.cuStreamDestroy_v2(self.stream);
         }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Add;
 
-use ferry_abi::HostAddr;
+use ferry_model::HostAddr;
 
 /// An address in a device's memory.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

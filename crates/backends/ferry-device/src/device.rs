@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use ferry_abi::{HostAddr, HostRange, Image};
+use ferry_model::{HostAddr, HostRange, Image};
 
 use crate::{DeviceAddr, DeviceError, DeviceNum, Queue, Result};
 
@@ -120,6 +120,11 @@ pub trait Device: Any + Send + Sync {
     /// Gives back whatever is cached.
     fn trim(&self) {}
 
+    /// The most bytes that one team can have of fast memory of its own.
+    fn team_memory(&self) -> usize {
+        0
+    }
+
     /// The number of processors, if they are not the host's.
     fn processors(&self) -> Option<u32> {
         None
@@ -153,7 +158,8 @@ pub trait Module: Send + Sync {
     /// The result is valid for as long as the module lives.
     fn kernel(&self, name: &CStr) -> Result<Option<Kernel>>;
 
-    /// Runs the constructors that `open` has not run. `indirect` pairs host functions with their device versions.
+    /// Runs the constructors that `open` has not run. `indirect` pairs host functions, and the slots of host vtables, with
+    /// their device versions.
     fn start(&self, _queue: &mut dyn Queue, _indirect: &[(HostAddr, DeviceAddr)]) -> Result<()> {
         Ok(())
     }

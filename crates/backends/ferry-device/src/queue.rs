@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::time::Duration;
 
-use ferry_abi::{Geometry, HostAddr};
+use ferry_model::{Convention, Geometry, HostAddr};
 
 use crate::{DeviceAddr, Kernel, Rect, Result};
 
@@ -50,9 +50,9 @@ pub enum Op {
 
 pub struct Launch<'a> {
     pub kernel: Kernel,
+    /// With a word for the launch environment, if the convention has one. The back end sets it.
     pub arguments: &'a mut [u64],
-    /// The argument that the back end sets to its launch environment, if the kernel has one.
-    pub environment: Option<usize>,
+    pub convention: Convention,
     pub geometry: &'a Geometry,
     /// Whether the construct is deferred, so that the program goes on meanwhile.
     pub nowait: bool,
@@ -61,8 +61,8 @@ pub struct Launch<'a> {
 impl Launch<'_> {
     /// For a kernel that takes no arguments, such as an image's constructor.
     pub fn on_one_thread(kernel: Kernel) -> Self {
-        const ONE: Geometry = Geometry { teams: [1, 0, 0], threads: [1, 0, 0], trip_count: 0, dynamic_bytes: 0 };
-        Self { kernel, arguments: &mut [], environment: None, geometry: &ONE, nowait: false }
+        const ONE: Geometry = Geometry::new(1, 1, 0);
+        Self { kernel, arguments: &mut [], convention: Convention::Plain, geometry: &ONE, nowait: false }
     }
 }
 

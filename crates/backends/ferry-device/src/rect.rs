@@ -1,6 +1,6 @@
 //! Rectangular copies, in up to three dimensions.
 
-use ferry_abi::HostAddr;
+use ferry_model::HostAddr;
 
 use crate::{DeviceAddr, Op};
 

@@ -5,9 +5,9 @@ mod malformed;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use ferry_abi::HostAddr;
 use ferry_device::testing::{MemoryDevice, suite};
 use ferry_device::{Device, DeviceAddr, DeviceError, Op, Queue, Result};
+use ferry_model::HostAddr;
 
 use crate::channel::{Channel, Link};
 use crate::client::{Fit, RemoteDevice};

@@ -13,12 +13,12 @@
 
 use std::fmt::Display;
 
-use ferry_abi::Geometry;
 use ferry_device::{DeviceError, Result};
+use ferry_model::{Convention, Fallback, Geometry};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// What the two sides compare, as plain text, before anything is decoded. A new encoding needs a new number.
-static VERSION: &str = concat!("ferry ", env!("CARGO_PKG_VERSION"), ", protocol 1");
+static VERSION: &str = concat!("ferry ", env!("CARGO_PKG_VERSION"), ", protocol 2");
 
 /// The most bytes of one copy that lie in a frame.
 pub const INLINE: usize = 16 << 10;
@@ -59,7 +59,8 @@ pub enum Step<'a> {
     Launch {
         kernel: u64,
         arguments: Bytes<'a>,
-        environment: Option<usize>,
+        #[serde(with = "ConventionFields")]
+        convention: Convention,
         #[serde(with = "GeometryFields")]
         geometry: Geometry,
     },
@@ -185,6 +186,26 @@ struct GeometryFields {
     threads: [u32; 3],
     trip_count: u64,
     dynamic_bytes: u32,
+    #[serde(with = "FallbackFields")]
+    fallback: Fallback,
+    exact: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Fallback")]
+enum FallbackFields {
+    Abort,
+    Null,
+    DefaultMemory,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Convention")]
+enum ConventionFields {
+    Plain,
+    EnvironmentFirst,
+    EnvironmentLast,
+    PointerArray,
 }
 
 /// Bytes that are encoded as one run, and decoded in place.

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use ferry_abi::{AbiError, HostAddr};
 use ferry_device::{DeviceAddr, DeviceError, DeviceNum};
+use ferry_model::{DecodeError, HostAddr};
 
-use super::Subject;
+use super::subject::Subject;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fault {
@@ -26,8 +26,11 @@ pub enum Fault {
     },
     NullSection(Subject),
     Undecodable(Subject),
-    /// Zero copy: the item has storage of its own, and its pointer lies in host data that is in use where it is.
-    AttachInPlace(Subject),
+    /// Zero copy: the item has storage of its own, and its pointer, at `slot`, lies in host data that is mapped in place.
+    AttachInPlace {
+        item: Subject,
+        slot: HostAddr,
+    },
     /// A warning: only the mapped part was updated.
     UpdatePastMapping {
         wanted: Subject,
@@ -80,7 +83,7 @@ pub enum Fault {
         what: String,
         help: &'static str,
     },
-    Abi(AbiError),
+    Decode(DecodeError),
     Device(DeviceError),
 }
 
@@ -105,7 +108,7 @@ impl Fault {
             Self::NegativeLength { .. } => "a section is [start:length], not [start:end]; check the length's value",
             Self::NullSection(_) => "allocate the array before it is mapped, or give the section a length of 0",
             Self::Undecodable(_) => "give each strided member a `target update` of its own",
-            Self::AttachInPlace(_) => "map the pointer and its target in one construct, or run without zero copy",
+            Self::AttachInPlace { .. } => "map the pointer and its target in one construct, or run without zero copy",
             Self::UpdatePastMapping { .. } => "shorten the section, or map all of it",
             Self::ExitPastMapping { .. } => "unmap the same section that was mapped",
             Self::NoMemory { .. } => "check the length; map less at a time, or release what is no longer needed",
@@ -131,8 +134,7 @@ impl Fault {
             Self::NotAssociated { .. } => "pass the host pointer that was given to omp_target_associate_ptr",
             Self::Held(_) => "disassociate it after the `ompx_hold` region has ended",
             Self::Argument { help, .. } => help,
-            Self::Abi(AbiError::Newer { .. }) => "use a newer ferry, or build with clang 22 or older",
-            Self::Abi(AbiError::Malformed(_)) => "rebuild the program; its offload data is damaged",
+            Self::Decode(error) => error.help,
         })
     }
 }
@@ -146,8 +148,8 @@ impl fmt::Display for Fault {
             Self::NegativeLength { item, bytes } => write!(f, "{item} has a negative length, {bytes} bytes"),
             Self::NullSection(item) => write!(f, "{item} is a section of a null pointer"),
             Self::Undecodable(item) => write!(f, "the compiler did not say where the strided member in {item} starts"),
-            Self::AttachInPlace(item) => {
-                write!(f, "{item} has a device copy, and attaching it would change a pointer that the host shares")
+            Self::AttachInPlace { item, .. } => {
+                write!(f, "{item} has a device copy, and its pointer lies in host data whose address is in use")
             }
             Self::UpdatePastMapping { wanted, mapped } => {
                 write!(f, "{wanted} reaches past its mapping, {mapped}; only the mapped part is updated")
@@ -188,7 +190,7 @@ impl fmt::Display for Fault {
             }
             Self::Held(mapped) => write!(f, "{mapped} is held by an `ompx_hold` clause"),
             Self::Argument { what, .. } => f.write_str(what),
-            Self::Abi(error) => error.fmt(f),
+            Self::Decode(error) => error.fmt(f),
             Self::Device(error) => error.fmt(f),
         }
     }
@@ -200,8 +202,8 @@ impl From<DeviceError> for Fault {
     }
 }
 
-impl From<AbiError> for Fault {
-    fn from(error: AbiError) -> Self {
-        Self::Abi(error)
+impl From<DecodeError> for Fault {
+    fn from(error: DecodeError) -> Self {
+        Self::Decode(error)
     }
 }

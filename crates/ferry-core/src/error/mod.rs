@@ -8,8 +8,8 @@ mod subject;
 use std::fmt;
 
 pub use fault::Fault;
-use ferry_abi::{Location, Position};
 use ferry_device::DeviceNum;
+use ferry_model::{Location, Position};
 pub use subject::{Clause, Subject};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use ferry_abi::{HostRange, Item, Location, MapType, Position, Role};
+use ferry_model::{Construct, ConstructKind, HostRange, Item, Location, MapFlags, Position, Role};
 
-use crate::{ConstructKind, Lifetime, MappingView};
+use crate::table::{Lifetime, MappingView};
 
 /// How a list item was written, or what else made a mapping.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Clause {
-    Of(ConstructKind, MapType),
+    Of(ConstructKind, MapFlags),
     DeclareTarget,
     Associated,
 }
@@ -32,6 +32,17 @@ impl Subject {
             range,
             position: location.position_of(item.name),
         }
+    }
+
+    /// As [`of_item`](Self::of_item). An item that spans a struct's members and has no name is named after them.
+    #[cold]
+    pub fn in_construct(item: &Item, construct: &Construct<'_>) -> Self {
+        let mut subject = Self::of_item(item, construct.kind, construct.location);
+        if subject.name.is_none() && !item.is_member() {
+            let names: Vec<_> = construct.members(item).filter_map(|member| member.name.expression()).collect();
+            subject.name = (!names.is_empty()).then(|| names.join(", "));
+        }
+        subject
     }
 
     pub fn of_mapping(mapping: &MappingView) -> Self {
@@ -58,22 +69,22 @@ impl fmt::Display for Subject {
             Clause::DeclareTarget => return write!(f, "declare target({name})"),
             Clause::Associated => return write!(f, "omp_target_associate_ptr({name})"),
         };
-        let motion = match (flags.contains(MapType::TO), flags.contains(MapType::FROM)) {
-            _ if flags.contains(MapType::DELETE) => "delete",
+        let motion = match (flags.contains(MapFlags::TO), flags.contains(MapFlags::FROM)) {
+            _ if flags.contains(MapFlags::DELETE) => "delete",
             (true, true) => "tofrom",
             (true, false) => "to",
             (false, true) => "from",
             (false, false) if kind == ConstructKind::Exit => "release",
             (false, false) => "alloc",
         };
-        if flags.contains(MapType::PRIVATE) {
-            return write!(f, "{}private({name})", if flags.contains(MapType::TO) { "first" } else { "" });
+        if flags.contains(MapFlags::PRIVATE) {
+            return write!(f, "{}private({name})", if flags.contains(MapFlags::TO) { "first" } else { "" });
         }
         if kind == ConstructKind::Update {
-            return write!(f, "{motion}({}{name})", if flags.contains(MapType::PRESENT) { "present: " } else { "" });
+            return write!(f, "{motion}({}{name})", if flags.contains(MapFlags::PRESENT) { "present: " } else { "" });
         }
-        f.write_str(if flags.contains(MapType::IMPLICIT) { "implicit map(" } else { "map(" })?;
-        let modifiers = [(MapType::OMPX_HOLD, "ompx_hold"), (MapType::ALWAYS, "always"), (MapType::PRESENT, "present")];
+        f.write_str(if flags.contains(MapFlags::IMPLICIT) { "implicit map(" } else { "map(" })?;
+        let modifiers = [(MapFlags::HOLD, "ompx_hold"), (MapFlags::ALWAYS, "always"), (MapFlags::PRESENT, "present")];
         for (_, modifier) in modifiers.iter().filter(|(flag, _)| flags.contains(*flag)) {
             write!(f, "{modifier}, ")?;
         }

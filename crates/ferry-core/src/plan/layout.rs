@@ -3,12 +3,13 @@
 //! Compilers pass no alignment, so an object gets that of its host address. For `struct S { char c; double d; } s`
 //! at 0x1040 with only `s.d` mapped, the device's `s` would be 16-aligned, and the copy lies 8 bytes after that.
 
-use ferry_abi::{HostAddr, HostRange};
 use ferry_device::pool::{Allocation, Block, MAX_ALIGN, PoolGuard};
-use ferry_device::{DeviceAddr, DeviceError, DeviceInfo, Op};
+use ferry_device::{DeviceAddr, DeviceError, DeviceInfo, Op, Pool};
+use ferry_model::{Construct, ConstructKind, HostAddr, HostRange};
 
-use super::{Plan, Touch};
-use crate::{Construct, ConstructKind, Error, Fault, Result};
+use super::Plan;
+use super::uses::MappingUse;
+use crate::error::{Error, Fault, Result, Subject};
 
 /// A section that lies further than this from its base is taken for part of an array, not of a struct.
 const MAX_STRUCT_GAP: usize = 64 << 10;
@@ -55,14 +56,14 @@ struct Pack {
 
 impl Pack {
     #[inline]
-    fn takes(&self, touch: &Touch) -> bool {
-        touch.host.len() <= self.limit && !touch.is_in_place()
+    fn takes(&self, used: &MappingUse) -> bool {
+        used.host.len() <= self.limit && !used.is_in_place()
     }
 
     /// Gives back the blocks of the mappings that have their own.
     #[cold]
-    fn release_others(&self, pool: &mut PoolGuard<'_>, touches: &[Touch]) {
-        touches.iter().filter(|touch| !self.takes(touch)).for_each(|touch| pool.release(touch.block));
+    fn release_others(&self, pool: &mut PoolGuard<'_>, uses: &[MappingUse]) {
+        uses.iter().filter(|used| !self.takes(used)).for_each(|used| pool.release(used.block));
     }
 
     /// Returns the object's offset.
@@ -85,26 +86,26 @@ impl Plan {
             let start = item.private_source();
             private.copy = pack.add(Footprint::of(HostRange::new(start, item.len), start, info.alignment));
         }
-        let created = self.touches.created_mut();
-        for (position, touch) in created.iter_mut().enumerate() {
-            let item = &construct.items[touch.item as usize];
-            if self.rules.zero_copy && !item.is_null() && self.separate.binary_search(&touch.item).is_err() {
-                (touch.device, touch.block) = (DeviceAddr::from_host(touch.host.begin), Block::NONE);
+        let created = self.uses.created_mut();
+        for (position, used) in created.iter_mut().enumerate() {
+            let item = &construct.items[used.item as usize];
+            if self.rules.zero_copy && !item.is_null() && self.separate.binary_search(&used.item).is_err() {
+                (used.device, used.block) = (DeviceAddr::from_host(used.host.begin), Block::NONE);
                 continue;
             }
-            let footprint = Footprint::of(touch.host, item.base, info.alignment);
-            if pack.takes(touch) {
-                touch.device = pack.add(footprint);
+            let footprint = Footprint::of(used.host, item.base, info.alignment);
+            if pack.takes(used) {
+                used.device = pack.add(footprint);
                 pack.owners += 1;
                 continue;
             }
             match pool.allocate(footprint.len, footprint.align, 1) {
                 Ok(allocation) => {
-                    (touch.device, touch.block) = (allocation.address + footprint.padding, allocation.block);
+                    (used.device, used.block) = (allocation.address + footprint.padding, allocation.block);
                     self.undefined.extend(self.rules.hints.then(|| undefined(allocation)));
                 }
                 Err(error) => {
-                    let error = no_memory(error, construct, touch.item, touch.host.len());
+                    let error = no_memory(error, construct, used.item, used.host.len());
                     pack.release_others(pool, &created[..position]);
                     return Err(error);
                 }
@@ -117,14 +118,14 @@ impl Plan {
     #[inline]
     fn allocate_pack(&mut self, pool: &mut PoolGuard<'_>, construct: &Construct<'_>, pack: Pack) -> Result<()> {
         let allocation = pool.allocate(pack.len, pack.align, pack.owners).map_err(|error| {
-            pack.release_others(pool, self.touches.created());
+            pack.release_others(pool, self.uses.created());
             let privates = self.privates.iter().map(|private| private.item);
-            let items = privates.chain(self.touches.created().iter().map(|touch| touch.item));
+            let items = privates.chain(self.uses.created().iter().map(|used| used.item));
             let largest = items.max_by_key(|&item| construct.items[item as usize].len).unwrap_or_default();
             no_memory(error, construct, largest, pack.len)
         })?;
-        for touch in self.touches.created_mut().iter_mut().filter(|touch| pack.takes(touch)) {
-            (touch.device, touch.block) = (allocation.address + touch.device.0 as usize, allocation.block);
+        for used in self.uses.created_mut().iter_mut().filter(|used| pack.takes(used)) {
+            (used.device, used.block) = (allocation.address + used.device.0 as usize, allocation.block);
         }
         self.privates.iter_mut().for_each(|private| private.copy = allocation.address + private.copy.0 as usize);
         self.private_block = self.has_privates().then_some(allocation.block);
@@ -135,14 +136,33 @@ impl Plan {
     /// Undoes [`allocate`](Self::allocate).
     #[cold]
     pub fn deallocate(&mut self, pool: &mut PoolGuard<'_>) {
-        let blocks = self.touches.created().iter().map(|touch| touch.block);
+        let blocks = self.uses.created().iter().map(|used| used.block);
         blocks.chain(self.private_block.take()).for_each(|block| pool.release(block));
     }
 
-    /// About how much [`allocate`](Self::allocate) will ask for.
-    pub fn bytes_to_allocate(&self, info: &DeviceInfo, construct: &Construct<'_>) -> usize {
+    #[inline]
+    pub fn has_private_block(&self) -> bool {
+        self.private_block.is_some()
+    }
+
+    /// Gives back the storage of the private items, and of the mappings that have ended. The order is the reverse of
+    /// [`allocate`](Self::allocate)'s, so the next construct of this shape gets the same addresses.
+    #[inline]
+    pub fn free(&mut self, pool: &Pool) {
+        if self.private_block.is_some() || self.uses.iter().any(|used| used.last) {
+            let mut pool = pool.lock();
+            self.private_block.take().inspect(|&block| pool.release(block));
+            for used in self.uses.iter_mut().rev().filter(|used| used.last) {
+                pool.release(used.block);
+                used.last = false;
+            }
+        }
+    }
+
+    /// About how much [`allocate`](Self::allocate) has asked for.
+    pub fn allocated_bytes(&self, info: &DeviceInfo, construct: &Construct<'_>) -> usize {
         let privates = self.privates.iter().map(|private| construct.items[private.item as usize].len);
-        let sizes = self.touches.created().iter().map(|touch| if self.rules.zero_copy { 0 } else { touch.host.len() });
+        let sizes = self.uses.created().iter().map(|used| if used.is_in_place() { 0 } else { used.host.len() });
         let sizes = sizes.chain(privates);
         sizes.fold(0_usize, |sum, len| sum.saturating_add(len).saturating_add(info.alignment))
     }
@@ -157,7 +177,8 @@ fn undefined(allocation: Allocation) -> Op {
 fn no_memory(error: DeviceError, construct: &Construct<'_>, item: u32, bytes: usize) -> Error {
     match error {
         DeviceError::OutOfMemory => {
-            Fault::NoMemory { item: Some(construct.subject(&construct.items[item as usize])), bytes }.into()
+            Fault::NoMemory { item: Some(Subject::in_construct(&construct.items[item as usize], construct)), bytes }
+                .into()
         }
         error => error.into(),
     }

@@ -1,12 +1,11 @@
-//! Decides a construct as a whole against the table. Nothing here copies or launches.
+//! Decides a construct as a whole against the table. Nothing here changes the table, copies or launches.
 //!
 //! A [`Plan`] is filled in steps, one module each:
 //!
-//! 1. [`place`] finds each item's mapping. Every mapping that the construct uses gets one [`Touch`].
+//! 1. [`place`] finds each item's mapping. Every mapping that the construct uses gets one [`MappingUse`].
 //! 2. [`layout`] gives device storage to the mappings that are new, and to private items.
 //! 3. [`attach`] lists the pointers whose device values must change.
-//! 4. [`apply`] changes the table: mappings, counts, attached pointers and marks.
-//! 5. [`copies`] lists what moves, and [`arguments`] what the kernel is passed. [`update`] does all this for an update.
+//! 4. [`copies`] lists what moves, and [`arguments`] what the kernel is passed. [`update`] does all this for an update.
 //!
 //! Deciding for the whole construct gives these rules:
 //!
@@ -17,58 +16,23 @@
 
 #![forbid(unsafe_code)]
 
-mod apply;
 mod arguments;
 mod attach;
 mod copies;
 mod layout;
-mod notes;
 mod place;
-mod touch;
+mod rules;
 mod update;
+mod uses;
 
-use attach::{Attachment, Descriptor};
-use ferry_abi::HostRange;
 use ferry_device::pool::Block;
 use ferry_device::{DeviceAddr, Op, Rect};
-use notes::Note;
-pub use touch::{Mark, Touch, TouchId, Touches};
+use ferry_model::{Construct, HostAddr, HostRange, Role};
+pub use rules::{Motion, Refcount, Rules, Stop};
+pub use uses::{MappingUse, Mark, UseId, Uses};
 
-use crate::table::Finger;
-use crate::{Error, Refcount};
-
-/// Why an attempt at a construct ended early. It has changed nothing.
-pub enum Stop {
-    /// Another thread's transfer is in the way.
-    Busy,
-    /// The attempt can be repeated at once: the table changed between two locks, or the write lock is needed.
-    Again,
-    Failed(Error),
-}
-
-impl<E: Into<Error>> From<E> for Stop {
-    #[cold]
-    fn from(error: E) -> Self {
-        Self::Failed(error.into())
-    }
-}
-
-/// What deciding depends on, besides the construct and the table.
-#[derive(Clone, Copy, Default)]
-pub struct Rules {
-    pub refcount: Refcount,
-    pub always_attach: bool,
-    /// Unified shared memory: an item without a mapping uses its host address.
-    pub unified: bool,
-    /// New mappings use the host's storage.
-    pub zero_copy: bool,
-    /// Whether the queue has a use for [`Op::Holds`] and [`Op::Undefined`].
-    pub hints: bool,
-    /// The highest [`Plan::cost`] that is paid while the table's lock is held.
-    pub max_locked_cost: usize,
-    /// Whether observers want to hear the decisions.
-    pub listening: bool,
-}
+use crate::error::Error;
+use crate::table::{Attached, Cursor, MappingView, Stamp, Table};
 
 /// A section that no mapping overlaps.
 #[derive(Clone, Copy)]
@@ -84,47 +48,99 @@ struct Private {
     copy: DeviceAddr,
 }
 
-/// The table's versions around an entry whose only change was to add its new mappings.
+/// A pointer whose device value is set.
 #[derive(Clone, Copy)]
-struct Extension {
-    before: u64,
-    after: u64,
+pub struct Attachment {
+    pub holder: UseId,
+    pub slot: HostAddr,
+    pub value: u64,
+    /// How it has been attached so far, and how it is from now on. Copies spare a pointer that is attached.
+    pub before: Option<Attached>,
+    pub after: Option<Attached>,
+}
+
+/// A Fortran descriptor whose first word is attached. Its other fields are copied.
+#[derive(Clone, Copy)]
+struct Descriptor {
+    item: u32,
+    holder: UseId,
+}
+
+/// An event that waits in the plan, since no observer may run under the table's lock. It names its item by index.
+pub enum Note {
+    Created(MappingView),
+    Found(MappingView),
+    Removed(MappingView),
+    Absent(usize),
+    Copy { motion: Motion, item: usize, host: HostAddr, device: DeviceAddr, len: usize },
+    Attached { slot: HostAddr, value: DeviceAddr },
+    Warning(Error),
+}
+
+/// The two ends of a construct. An update has only the first.
+#[derive(Clone, Copy)]
+pub enum Phase {
+    Entry,
+    Exit,
+}
+
+/// What moves at one end of a construct.
+#[derive(Default)]
+pub struct Copies {
+    pub ops: Vec<Op>,
+    pub rects: Vec<Rect>,
+    /// The bytes to copy, plus a charge for each step.
+    pub cost: usize,
+}
+
+impl Copies {
+    #[inline]
+    pub fn clear(&mut self) {
+        self.ops.clear();
+        self.rects.clear();
+        self.cost = 0;
+    }
+
+    fn copy_from(&mut self, other: &Self) {
+        self.ops.clone_from(&other.ops);
+        self.rects.clone_from(&other.rects);
+        self.cost = other.cost;
+    }
 }
 
 /// What has been decided for one construct. The vectors are reused, so in steady state nothing is allocated.
 #[derive(Default)]
 pub struct Plan {
     pub rules: Rules,
-    /// The table's version when the construct came.
-    pub version: u64,
-    extension: Option<Extension>,
+    /// The table that the plan holds for.
+    pub stamp: Stamp,
+    /// Whether the plan would serve the same construct again, on a table like that one.
+    pub repeatable: bool,
     /// Where in the table an item, the holder of a pointer, and an attached pointer were last sought.
-    item_finger: Finger,
-    holder_finger: Finger,
-    pointer_finger: Finger,
+    pub item_cursor: Cursor,
+    holder_cursor: Cursor,
+    pointer_cursor: Cursor,
 
-    pub touches: Touches,
-    /// For each item, the touch of its mapping.
-    pub places: Vec<TouchId>,
+    pub uses: Uses,
+    /// For each item, the use of its mapping.
+    places: Vec<UseId>,
     absent: Vec<Absent>,
     attachments: Vec<Attachment>,
     descriptors: Vec<Descriptor>,
     /// Under zero copy, the items whose new mappings an earlier attempt has found to need storage of their own.
-    pub separate: Vec<u32>,
+    separate: Vec<u32>,
     privates: Vec<Private>,
-    pub private_block: Option<Block>,
-    /// Whether any touch has a mark.
-    pub marked: bool,
+    private_block: Option<Block>,
+    /// Whether an item is copied back even if its mapping lives on.
+    always_copies_back: bool,
 
-    pub ops: Vec<Op>,
-    pub rects: Vec<Rect>,
+    /// By [`Phase`].
+    copies: [Copies; 2],
     /// An [`Op::Undefined`] for each new block, if the rules ask for hints.
-    pub undefined: Vec<Op>,
-    /// The bytes to copy, plus a charge for each step.
-    pub cost: usize,
-    /// The kernel's arguments, after one word of room for a launch environment.
+    undefined: Vec<Op>,
+    /// The kernel's arguments, between two words of room for a launch environment.
     pub arguments: Vec<u64>,
-    notes: Vec<Note>,
+    pub notes: Vec<Note>,
 }
 
 impl Plan {
@@ -132,46 +148,86 @@ impl Plan {
         Self { rules, ..Self::default() }
     }
 
-    /// Forgets an earlier construct or attempt.
+    /// Forgets an earlier construct.
     #[inline(always)]
-    pub fn reset(&mut self) {
-        self.touches.clear();
+    pub fn begin(&mut self, listening: bool, unified: bool) {
+        (self.rules.listening, self.rules.unified) = (listening, unified);
+        self.separate.clear();
+    }
+
+    /// Forgets an earlier attempt.
+    #[inline(always)]
+    fn reset(&mut self, table: &Table) {
+        (self.stamp, self.repeatable, self.always_copies_back) = (table.stamp(), true, false);
+        self.uses.clear();
         self.places.clear();
         self.absent.clear();
         self.attachments.clear();
         self.descriptors.clear();
         self.privates.clear();
         self.undefined.clear();
-        self.drop_copies();
-        self.extension = None;
-        self.marked = false;
+        self.copies.iter_mut().for_each(Copies::clear);
         if !self.notes.is_empty() {
             self.notes.clear();
         }
     }
 
+    /// Becomes a plan that `other` was made into, and takes its private block.
+    pub fn take_over(&mut self, other: &mut Self) {
+        (self.rules, self.stamp, self.repeatable) = (other.rules, other.stamp, other.repeatable);
+        (self.private_block, self.always_copies_back) = (other.private_block.take(), other.always_copies_back);
+        self.uses.copy_from(&other.uses);
+        self.places.clone_from(&other.places);
+        self.privates.clone_from(&other.privates);
+        self.arguments.clone_from(&other.arguments);
+        self.copies.iter_mut().zip(&other.copies).for_each(|(own, other)| own.copy_from(other));
+    }
+
     /// A mapper makes thousands of items, and vectors that doubled their way there would fault in twice the pages.
     #[cold]
     fn make_room(&mut self, items: usize) {
-        self.touches.reserve(items);
+        self.uses.reserve(items);
         self.places.reserve(items);
         self.absent.reserve(items);
         self.attachments.reserve(items);
         // A copy and an attachment.
-        self.ops.reserve(2 * items);
+        self.copies_mut(Phase::Entry).ops.reserve(2 * items);
     }
 
-    #[inline]
-    pub fn drop_copies(&mut self) {
-        self.ops.clear();
-        self.rects.clear();
-        self.cost = 0;
+    #[inline(always)]
+    pub fn copies(&self, phase: Phase) -> &Copies {
+        &self.copies[phase as usize]
     }
 
-    /// The touch of the mapping that the item at `index` has, if it has one.
+    #[inline(always)]
+    pub fn copies_mut(&mut self, phase: Phase) -> &mut Copies {
+        &mut self.copies[phase as usize]
+    }
+
+    /// Whether the copies of a phase are so cheap that marking their mappings would cost more than running them.
+    #[inline(always)]
+    pub fn copies_under_lock(&self, phase: Phase) -> bool {
+        self.rules.max_locked_cost.is_some_and(|most| self.copies(phase).cost <= most)
+    }
+
+    /// Tells the queue which blocks are new, along with the entry's copies. It is for before the kernel only.
     #[inline]
-    pub fn touch_of(&self, index: usize) -> Option<&Touch> {
-        self.touches.get(self.places[index])
+    pub fn add_hints(&mut self) {
+        if !self.undefined.is_empty() && self.copies(Phase::Entry).cost != 0 {
+            self.copies[Phase::Entry as usize].ops.append(&mut self.undefined);
+        }
+    }
+
+    /// Whether the construct's end may be only a matter of counts.
+    #[inline(always)]
+    pub fn may_only_count(&self) -> bool {
+        !self.uses.creates_any() && !self.always_copies_back && !self.rules.listening
+    }
+
+    /// The use of the mapping that the item at `index` has, if it has one.
+    #[inline]
+    pub fn use_of(&self, index: usize) -> Option<&MappingUse> {
+        self.uses.get(self.places[index])
     }
 
     #[inline]
@@ -180,12 +236,33 @@ impl Plan {
     }
 
     #[inline]
-    pub fn attaches_pointers(&self) -> bool {
-        !self.attachments.is_empty()
+    pub fn attachments(&self) -> &[Attachment] {
+        &self.attachments
     }
 
     #[inline]
     pub fn has_privates(&self) -> bool {
         !self.privates.is_empty()
+    }
+
+    #[cold]
+    fn warn(&mut self, warning: impl Into<Error>) {
+        self.notes.push(Note::Warning(warning.into()));
+        self.repeatable = false;
+    }
+
+    #[cold]
+    pub fn note_entry(&mut self, table: &Table, construct: &Construct<'_>) {
+        let note = |used: &MappingUse| if used.new { Note::Created } else { Note::Found }(table.view(used.id));
+        self.notes.extend(self.uses.iter().map(note));
+        self.note_absent(construct);
+    }
+
+    #[cold]
+    pub fn note_absent(&mut self, construct: &Construct<'_>) {
+        let absent = |&index: &usize| {
+            matches!(construct.items[index].role, Role::Storage | Role::Pointer) && self.places[index] == UseId::NONE
+        };
+        self.notes.extend((0..construct.items.len()).filter(absent).map(Note::Absent));
     }
 }

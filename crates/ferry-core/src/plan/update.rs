@@ -1,11 +1,12 @@
 //! Decides a `target update`: each item copies whatever part of it is mapped, and no count changes.
 
-use ferry_abi::{HostRange, MapType, Role};
+use ferry_model::{Construct, HostRange, MapFlags, Role};
 
 use super::place::refusal;
-use super::{Note, Plan, Stop};
+use super::rules::{Motion, Stop};
+use super::{Note, Phase, Plan};
+use crate::error::{Fault, Subject};
 use crate::table::{MappingId, Table};
-use crate::{Construct, Fault, Motion, Subject};
 
 /// How much of an item is mapped.
 #[derive(Default)]
@@ -18,22 +19,21 @@ struct Coverage {
 impl Plan {
     #[inline(always)]
     pub fn plan_update(&mut self, table: &Table, construct: &Construct<'_>) -> Result<(), Stop> {
-        self.reset();
-        self.version = table.version();
+        self.reset(table);
         for (index, item) in construct.items.iter().enumerate() {
-            let motion = if item.flags.contains(MapType::TO) { Motion::ToDevice } else { Motion::FromDevice };
+            let motion = if item.flags.contains(MapFlags::TO) { Motion::ToDevice } else { Motion::FromDevice };
             let mut coverage = Coverage::default();
             match item.role {
                 Role::Negative | Role::Undecodable => return Err(refusal(construct, item).into()),
                 // The item that spans a struct's members moves nothing itself.
-                _ if !item.flags.intersects(MapType::TO | MapType::FROM) => continue,
+                _ if !motion.applies(item.flags, true) => continue,
                 Role::Storage => self.update_range(table, item.range(), motion, index, &mut coverage)?,
                 Role::Strided => self.update_strided(table, construct, motion, index, &mut coverage)?,
-                Role::Pointer => coverage.gaps = table.pointee(item.begin, &mut self.item_finger).is_none(),
+                Role::Pointer => coverage.gaps = table.pointee(item.begin, &mut self.item_cursor).is_none(),
                 _ => continue,
             }
             if coverage.mapping.is_some() && item.is_null() {
-                return Err(Fault::NullSection(construct.subject(item)).into());
+                return Err(Fault::NullSection(Subject::in_construct(item, construct)).into());
             }
             if coverage.gaps && !self.rules.unified {
                 self.report_gaps(table, construct, index, coverage.mapping)?;
@@ -52,9 +52,9 @@ impl Plan {
         coverage: &mut Coverage,
     ) -> Result<(), Stop> {
         let mut rest = range;
-        while let Some((mapped, id)) = table.first_overlapping(rest, &mut self.item_finger) {
-            let place = self.touches.find_or_add(table, id)?;
-            self.copy(table, place, rest, motion, item);
+        while let Some((mapped, id)) = table.first_overlapping(rest, &mut self.item_cursor) {
+            let place = self.uses.find_or_add(table, id)?;
+            self.copy(table, place, rest, (Phase::Entry, motion), item);
             coverage.mapping = Some(id);
             coverage.gaps |= rest.begin < mapped.begin;
             if mapped.end >= rest.end {
@@ -80,12 +80,12 @@ impl Plan {
         if extent.is_empty() {
             return Ok(());
         }
-        match table.first_overlapping(extent, &mut self.item_finger) {
+        match table.first_overlapping(extent, &mut self.item_cursor) {
             None => coverage.gaps = true,
             Some((mapped, id))
-                if mapped.covers(extent) && table.first_pointer_in(extent, &mut self.pointer_finger).is_none() =>
+                if mapped.covers(extent) && table.first_pointer_in(extent, &mut self.pointer_cursor).is_none() =>
             {
-                let place = self.touches.find_or_add(table, id)?;
+                let place = self.uses.find_or_add(table, id)?;
                 self.copy_strided(place, shape, motion, item);
                 coverage.mapping = Some(id);
             }
@@ -104,16 +104,20 @@ impl Plan {
     ) -> Result<(), Stop> {
         let item = &construct.items[index];
         let wanted = || match item.role {
-            Role::Strided => Subject { range: construct.items.strided(item).extent(), ..construct.subject(item) },
-            _ => construct.subject(item),
+            Role::Strided => {
+                Subject { range: construct.items.strided(item).extent(), ..Subject::in_construct(item, construct) }
+            }
+            _ => Subject::in_construct(item, construct),
         };
         match id {
-            _ if item.flags.contains(MapType::PRESENT) => return Err(Fault::NotPresent(wanted()).into()),
+            _ if item.flags.contains(MapFlags::PRESENT) => return Err(Fault::NotPresent(wanted()).into()),
             Some(id) => {
                 let fault = Fault::UpdatePastMapping { wanted: wanted(), mapped: Subject::of_mapping(&table.view(id)) };
-                self.notes.push(Note::Warning(fault.into()));
+                self.warn(fault);
             }
-            None if self.rules.listening && !item.is_absent_argument() => self.notes.push(Note::Absent(index)),
+            None if self.rules.listening && !item.flags.contains(MapFlags::OMITTED) => {
+                self.notes.push(Note::Absent(index))
+            }
             None => {}
         }
         Ok(())

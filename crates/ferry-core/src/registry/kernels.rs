@@ -1,23 +1,26 @@
 //! Finds a region's kernel on a device, by the host address that its launch passes.
 
+#![forbid(unsafe_code)]
+
 use std::ffi::{CStr, CString};
 
-use ferry_abi::{EntryKind, HostAddr};
-use ferry_device::{DeviceError, Kernel, Module};
+use ferry_device::Kernel;
+use ferry_model::{Convention, EntryKind, HostAddr};
 
-use super::{Registered, Registry, Stage, State};
-use crate::{Environment, Fault, Lane, Result};
+use super::libraries::{Registered, Registry, Stage, State};
+use crate::environment::Environment;
+use crate::error::{Fault, Result};
 
 /// A kernel on one device.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct KernelEntry {
     pub handle: Kernel,
     pub name: &'static CStr,
-    /// Whether it takes a launch environment when the argument block does not say.
-    pub environment_first: bool,
+    /// Its library's, for a launch that does not say.
+    pub convention: Convention,
 }
 
-/// The kernels that one lane has launched since the registry last changed.
+/// The kernels that one thread has launched since the registry last changed.
 #[derive(Default)]
 pub(crate) struct KernelCache {
     generation: u64,
@@ -25,35 +28,36 @@ pub(crate) struct KernelCache {
     all: foldhash::HashMap<HostAddr, KernelEntry>,
 }
 
-impl Registry {
+impl KernelCache {
     /// The kernel of the region whose host address is `id`. The environment has loaded its images.
     #[inline(always)]
-    pub fn kernel<'a>(&self, environment: &Environment, lane: &'a mut Lane, id: HostAddr) -> Result<&'a KernelEntry> {
-        let cache = &mut lane.kernels;
-        if cache.latest.0 != id || cache.generation != self.generation() {
-            self.look_up(environment, cache, id)?;
+    pub fn get(&mut self, registry: &Registry, environment: &Environment, id: HostAddr) -> Result<&KernelEntry> {
+        if self.latest.0 != id || self.generation != registry.generation() {
+            self.look_up(registry, environment, id)?;
         }
-        Ok(&cache.latest.1)
+        Ok(&self.latest.1)
     }
 
     #[inline(never)]
-    fn look_up(&self, environment: &Environment, cache: &mut KernelCache, id: HostAddr) -> Result<()> {
-        let generation = self.generation();
-        if cache.generation != generation {
-            cache.all.clear();
+    fn look_up(&mut self, registry: &Registry, environment: &Environment, id: HostAddr) -> Result<()> {
+        let generation = registry.generation();
+        if self.generation != generation {
+            self.all.clear();
         }
-        let kernel = match cache.all.get(&id) {
+        let kernel = match self.all.get(&id) {
             Some(&kernel) => kernel,
             None => {
-                let kernel = self.resolve(environment, id).map_err(|error| error.on(environment.number))?;
-                cache.all.insert(id, kernel);
+                let kernel = registry.resolve(environment, id).map_err(|error| error.on(environment.number))?;
+                self.all.insert(id, kernel);
                 kernel
             }
         };
-        (cache.generation, cache.latest) = (generation, (id, kernel));
+        (self.generation, self.latest) = (generation, (id, kernel));
         Ok(())
     }
+}
 
+impl Registry {
     #[cold]
     fn resolve(&self, environment: &Environment, id: HostAddr) -> Result<KernelEntry> {
         let mut guard = self.lock();
@@ -76,14 +80,16 @@ impl Registry {
             (None, _) => return Err(Fault::NoKernel { name: None, why: None }.into()),
         };
         let stage = |it: &Registered| it.stages.get(environment.number.index()).cloned().flatten();
-        let stages: Vec<_> = candidates.iter().map(|it| (stage(it), it.library.environment_first)).collect();
+        let stages: Vec<_> = candidates.iter().map(|it| (stage(it), it.library.convention, it.library.alias)).collect();
         drop(guard);
         let mut why = None;
-        for (stage, environment_first) in stages {
+        for (stage, convention, alias) in stages {
             match stage {
                 Some(Stage::Ready(module, _) | Stage::Stopped(module) | Stage::Starting(module, _)) => {
-                    if let Some(handle) = find_kernel(&*module, name)? {
-                        return Ok(KernelEntry { handle, name, environment_first });
+                    for spelling in [Some(name.into()), alias.and_then(|alias| alias(name))].iter().flatten() {
+                        if let Some(handle) = module.kernel(spelling)? {
+                            return Ok(KernelEntry { handle, name, convention });
+                        }
                     }
                 }
                 Some(Stage::Unfit(unfit)) => why = unfit,
@@ -101,14 +107,4 @@ impl Registry {
             unlisted.insert(id, name.map(|name| texts.keep(&name)));
         }
     }
-}
-
-/// Classic Flang puts an underscore after a kernel's name in some places and not in others.
-fn find_kernel(module: &dyn Module, name: &CStr) -> Result<Option<Kernel>, DeviceError> {
-    if let Some(kernel) = module.kernel(name)? {
-        return Ok(Some(kernel));
-    }
-    let name = name.to_bytes();
-    let other = name.strip_suffix(b"_").map_or_else(|| [name, b"_"].concat(), Vec::from);
-    CString::new(other).map_or(Ok(None), |other| module.kernel(&other))
 }

@@ -1,18 +1,21 @@
 //! Starts a loaded image, which maps its variables and runs its constructors, and stops it again.
 
-use ferry_abi::{Entry, EntryKind, HostAddr, HostRange, Library, Name};
+use std::ffi::CStr;
+
 use ferry_device::{DeviceAddr, DeviceError, Launch, Module, Op, Queue};
+use ferry_model::{Entry, EntryKind, HostAddr, HostRange, Library, Name};
 
-use super::Registry;
-use crate::table::{Finger, NewMapping, POINTER_LEN};
-use crate::{Environment, Event, Fault, Lifetime, Result};
+use crate::environment::Environment;
+use crate::error::{Fault, Result};
+use crate::event::Event;
+use crate::table::{Cursor, Lifetime, NewMapping, POINTER_LEN};
 
-/// Returns the host addresses that it mapped.
+/// Returns the host addresses that it mapped. `keep` copies a name, to outlive its library.
 pub fn start(
-    registry: &Registry,
     environment: &Environment,
     library: &Library<'_>,
     module: &dyn Module,
+    keep: impl Fn(&CStr) -> &'static CStr,
 ) -> Result<Vec<HostAddr>> {
     let (mut globals, mut indirect, mut stores) = (Vec::new(), Vec::new(), Vec::new());
     for entry in &library.entries {
@@ -25,15 +28,21 @@ pub fn start(
                 (host, device) = (HostRange::new(entry.address, 1), read_pointer(environment, device)?);
                 indirect.push((entry.address, device));
             }
+            EntryKind::Vtable { size } => {
+                // An object points to some slot of its table.
+                let table = read_pointer(environment, device)?;
+                indirect.extend((0..size).step_by(POINTER_LEN).map(|slot| (entry.address + slot, table + slot)));
+                continue;
+            }
             EntryKind::Reference { target } if environment.shares_host_memory() => {
                 stores.push(Op::Store { to: device, word: target.0 as u64 });
             }
             _ => {}
         }
-        let kept = Name::from_static(registry.lock().texts.keep(&entry.name));
+        let kept = Name::from_static(keep(&entry.name), library.notation);
         if map_global(environment, host, device, kept)? {
             globals.push(entry.address);
-            environment.announce(Event::Declared { name: &entry.name, host, device });
+            environment.emit(Event::Declared { name: &entry.name, host, device });
         }
     }
     environment.with_queue(|queue| {
@@ -60,14 +69,14 @@ pub fn stop(environment: &Environment, library: &Library<'_>, module: &dyn Modul
 fn locate(entry: &Entry, module: &dyn Module) -> Result<Option<(HostRange, DeviceAddr)>> {
     let size = match entry.kind {
         EntryKind::Variable { size } => size,
-        EntryKind::Reference { .. } | EntryKind::Indirect => POINTER_LEN,
+        EntryKind::Reference { .. } | EntryKind::Indirect | EntryKind::Vtable { .. } => POINTER_LEN,
         EntryKind::Kernel | EntryKind::Constructor | EntryKind::Destructor => return Ok(None),
     };
     let name = || entry.name.to_string_lossy().into_owned();
     let symbol = match module.variable(&entry.name)? {
         Some(symbol) => symbol,
-        // The device linker drops a reference that no kernel uses.
-        None if matches!(entry.kind, EntryKind::Reference { .. }) => return Ok(None),
+        // The device linker drops a reference or a table that no kernel uses.
+        None if matches!(entry.kind, EntryKind::Reference { .. } | EntryKind::Vtable { .. }) => return Ok(None),
         None => return Err(Fault::MissingVariable(name()).into()),
     };
     match symbol.size.filter(|&other| other != size) {
@@ -88,9 +97,9 @@ fn read_pointer(environment: &Environment, variable: DeviceAddr) -> Result<Devic
 
 /// Says whether a mapping was made. There is none to make for a weak duplicate, which shares its host address.
 fn map_global(environment: &Environment, host: HostRange, device: DeviceAddr, name: Name) -> Result<bool> {
-    let (mut table, finger) = (environment.lock_when_quiet(host), &mut Finger::default());
-    let Some((mapped, _)) = table.first_overlapping(host, finger) else {
-        table.insert(NewMapping::uncounted(host, device, Lifetime::Global, name), finger);
+    let (mut table, cursor) = (environment.lock_when_quiet(host), &mut Cursor::default());
+    let Some((mapped, _)) = table.first_overlapping(host, cursor) else {
+        table.insert(NewMapping::uncounted(host, device, Lifetime::Global, name), cursor);
         return Ok(true);
     };
     if mapped == host {

@@ -1,7 +1,9 @@
 //! Where a thread waits for another's transfer. It reads the epoch, looks, and if it must, waits for the next one.
 
-use super::atomic::{AtomicU32, Ordering::SeqCst};
-use super::{Condvar, Mutex, MutexGuard, spin_until, unpoisoned};
+use ferry_sys::unpoisoned;
+
+use super::primitives::atomic::{AtomicU32, Ordering::SeqCst};
+use super::primitives::{Condvar, Mutex, MutexGuard, spin_until};
 
 #[derive(Default)]
 pub struct Gate {

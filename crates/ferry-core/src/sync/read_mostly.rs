@@ -14,10 +14,11 @@ use std::sync::Arc;
 use std::sync::atomic::compiler_fence;
 
 use crossbeam_utils::CachePadded;
+use ferry_sys::{membarrier, unpoisoned};
 
-use super::atomic::AtomicBool;
-use super::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use super::{Mutex, MutexGuard, barrier, spin_until, unpoisoned, yield_now};
+use super::primitives::atomic::AtomicBool;
+use super::primitives::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use super::primitives::{Mutex, MutexGuard, spin_until, yield_now};
 
 /// Enough reads for their fences to have cost more than one fence of all threads.
 const READS_BEFORE_UNFENCED: u32 = 4096;
@@ -73,7 +74,7 @@ impl<T: Deferring> ReadMostly<T> {
 
     #[inline(always)]
     pub fn read<'a>(&'a self, reader: &'a mut Reader<T>) -> ReadGuard<'a, T> {
-        assert!(Arc::ptr_eq(&reader.writing, &self.writing), "a lane belongs to one device");
+        assert!(Arc::ptr_eq(&reader.writing, &self.writing), "a reader belongs to one lock");
         let (slot, writing) = (&*reader.slot, &**reader.writing);
         slot.reading.store(true, Relaxed);
         compiler_fence(SeqCst);
@@ -89,7 +90,7 @@ impl<T: Deferring> ReadMostly<T> {
         *fenced_reads += 1;
         if *fenced_reads == READS_BEFORE_UNFENCED {
             *fenced_reads = 0;
-            slot.unfenced.store(barrier::is_available(), SeqCst);
+            slot.unfenced.store(!cfg!(feature = "shuttle") && membarrier::is_available(), SeqCst);
         }
         slot.reading.store(true, SeqCst);
         if self.writing.load(SeqCst) {
@@ -129,7 +130,7 @@ impl<T: Deferring> ReadMostly<T> {
     #[cold]
     fn wait_for_readers(&self, slots: &[Arc<Slot<T>>]) {
         if slots.iter().filter(|slot| slot.unfenced.swap(false, SeqCst)).count() != 0 {
-            barrier::fence_all_threads();
+            membarrier::fence_all_threads();
         }
         for slot in slots {
             while !spin_until(|| !slot.reading.load(SeqCst)) {
@@ -198,7 +199,7 @@ impl<T: Deferring> Deref for WriteGuard<'_, T> {
 impl<T: Deferring> DerefMut for WriteGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: as in `deref`.
+        // SAFETY: every reader has left, and the guard is borrowed mutably.
         unsafe { &mut *self.lock.value.get() }
     }
 }

@@ -1,8 +1,8 @@
 //! One row of the table.
 
-use ferry_abi::{HostAddr, HostRange, Location, MapType, Name};
 use ferry_device::DeviceAddr;
 use ferry_device::pool::Block;
+use ferry_model::{HostAddr, HostRange, Location, MapFlags, Name};
 
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -37,6 +37,16 @@ impl Counts {
     }
 }
 
+/// Whose memory a mapping's device addresses lie in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Storage {
+    Pool,
+    /// An image's variable, or memory that the program has associated.
+    User,
+    /// Zero copy: the mapped bytes themselves.
+    Host,
+}
+
 /// What made a mapping, and so what ends it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Lifetime {
@@ -52,7 +62,7 @@ pub enum Lifetime {
 }
 
 impl Lifetime {
-    /// Whether the mapping owns a block of the pool, and ends when its counts reach zero.
+    /// Whether the mapping ends when its counts reach zero.
     #[inline]
     pub fn is_counted(self) -> bool {
         matches!(self, Self::Region | Self::Data)
@@ -72,20 +82,38 @@ pub struct Mapping {
     /// Tells this mapping from earlier ones in the same place of the table.
     pub serial: u32,
     /// The copies that run with no lock held. The mapping cannot go before they end.
-    pins: AtomicU32,
+    transfers: AtomicU32,
     /// The number of attached pointers inside.
     pub attached: u32,
     /// One construct is filling or emptying the mapping, and all others must wait.
     busy: AtomicBool,
     pub lifetime: Lifetime,
-    /// The low bits of the map type that made it.
-    pub map_type: u8,
+    /// Under zero copy: the program has been given the device address, which therefore cannot change.
+    revealed: AtomicBool,
 }
 
 #[cfg(not(feature = "shuttle"))]
 const _: () = assert!(size_of::<Mapping>() == 64);
 
 impl Mapping {
+    #[inline]
+    pub fn storage(&self) -> Storage {
+        match self.block {
+            Block::NONE if self.lifetime.is_counted() => Storage::Host,
+            Block::NONE => Storage::User,
+            _ => Storage::Pool,
+        }
+    }
+
+    pub fn is_revealed(&self) -> bool {
+        self.revealed.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set_revealed(&self, revealed: bool) {
+        self.revealed.store(revealed, Relaxed);
+    }
+
     #[inline]
     pub fn counts(&self) -> Counts {
         Counts::unpack(self.counts.load(Relaxed))
@@ -152,25 +180,25 @@ impl Mapping {
     }
 
     #[inline]
-    pub fn is_pinned(&self) -> bool {
-        self.pins.load(Acquire) != 0
-    }
-
     pub fn is_in_transfer(&self) -> bool {
-        self.is_busy() || self.is_pinned()
+        self.transfers.load(Acquire) != 0
     }
 
-    pub fn pin(&self) {
-        self.pins.fetch_add(1, Relaxed);
+    pub fn is_being_copied(&self) -> bool {
+        self.is_busy() || self.is_in_transfer()
     }
 
-    pub fn unpin(&self) {
-        self.pins.fetch_sub(1, Release);
+    pub fn begin_transfer(&self) {
+        self.transfers.fetch_add(1, Relaxed);
+    }
+
+    pub fn end_transfer(&self) {
+        self.transfers.fetch_sub(1, Release);
     }
 
     /// After `fork`: the threads that were copying do not exist in the child.
     pub fn forget_transfers(&mut self) {
-        (self.busy, self.pins) = Default::default();
+        (self.busy, self.transfers) = Default::default();
     }
 
     #[inline]
@@ -184,6 +212,7 @@ impl Mapping {
 pub struct Origin {
     pub name: Name,
     pub location: Location,
+    pub flags: MapFlags,
 }
 
 /// A copy of one row of the table.
@@ -194,7 +223,7 @@ pub struct MappingView {
     pub counts: Counts,
     pub lifetime: Lifetime,
     /// `TO` and `FROM` of the clause that made it.
-    pub motion: MapType,
+    pub motion: MapFlags,
     pub name: Name,
     pub location: Location,
 }

@@ -7,11 +7,11 @@
 mod mapping;
 mod range_map;
 
-use ferry_abi::{HostAddr, HostRange, MapType, Name};
 use ferry_device::DeviceAddr;
 use ferry_device::pool::Block;
-pub use mapping::{Counts, Lifetime, Mapping, MappingView, Origin};
-pub use range_map::Finger;
+use ferry_model::{HostAddr, HostRange, MapFlags, Name};
+pub use mapping::{Counts, Lifetime, Mapping, MappingView, Origin, Storage};
+pub use range_map::Cursor;
 use range_map::RangeMap;
 
 use crate::sync::Deferring;
@@ -39,7 +39,6 @@ pub struct NewMapping {
     pub device: DeviceAddr,
     pub block: Block,
     pub lifetime: Lifetime,
-    pub flags: MapType,
     pub origin: Origin,
 }
 
@@ -47,8 +46,30 @@ impl NewMapping {
     /// A mapping that no construct makes or ends, onto storage that is not the pool's.
     pub fn uncounted(host: HostRange, device: DeviceAddr, lifetime: Lifetime, name: Name) -> Self {
         let origin = Origin { name, ..Origin::default() };
-        Self { host, base: host.begin, device, block: Block::NONE, lifetime, flags: MapType::empty(), origin }
+        Self { host, base: host.begin, device, block: Block::NONE, lifetime, origin }
     }
+}
+
+/// An attached pointer.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Attached {
+    /// What it is on the device.
+    pub value: u64,
+    /// The mapping that it was made to point to, which may have ended since.
+    pub pointee: MappingId,
+    /// How many counted attachments have not been undone.
+    pub count: u32,
+}
+
+/// Tells how much the table has changed between two moments.
+#[derive(Clone, Copy, Default)]
+pub struct Stamp {
+    /// Changes with the mappings, with the attached pointers, and when a mapping becomes busy.
+    pub version: u64,
+    /// Changes with the attached pointers.
+    pub pointers: u64,
+    /// Changes when no earlier decision may be used again, whatever is mapped.
+    pub epoch: u64,
 }
 
 #[derive(Default)]
@@ -57,15 +78,12 @@ pub struct Table {
     mappings: Vec<Mapping>,
     origins: Vec<Origin>,
     vacant: Vec<MappingId>,
-    /// The device value of each attached pointer, by its host address.
-    pointers: RangeMap<u64>,
-    pointer_finger: Finger,
+    /// By their host addresses.
+    pointers: RangeMap<Attached>,
+    pointer_cursor: Cursor,
     /// The number of mappings whose base lies outside their bytes.
     extended: usize,
-    /// Two moments with one version have the same mappings and attached pointers, and the later has none busy that
-    /// the earlier had not.
-    version: u64,
-    highest_version: u64,
+    stamp: Stamp,
 }
 
 /// Only a writer can end a mapping, so counts that a reader will take back need not be applied until a writer comes.
@@ -96,20 +114,24 @@ impl std::ops::IndexMut<MappingId> for Table {
 impl Table {
     #[inline]
     pub fn version(&self) -> u64 {
-        self.version
+        self.stamp.version
     }
 
-    /// Makes every decision that was kept for this table out of date.
+    #[inline]
+    pub fn stamp(&self) -> Stamp {
+        self.stamp
+    }
+
+    /// Has every cached plan checked against the table before its next use.
     #[inline]
     pub fn change_version(&mut self) {
-        self.highest_version += 1;
-        self.version = self.highest_version;
+        self.stamp.version += 1;
     }
 
-    /// Says that all changes since `version` have been undone.
-    #[inline]
-    pub fn return_to(&mut self, version: u64) {
-        self.version = version;
+    /// Makes every cached plan out of date.
+    pub fn change_epoch(&mut self) {
+        self.stamp.epoch += 1;
+        self.change_version();
     }
 
     /// `range` must not be empty.
@@ -120,8 +142,8 @@ impl Table {
 
     /// The first of [`overlapping`](Self::overlapping).
     #[inline(always)]
-    pub fn first_overlapping(&self, range: HostRange, finger: &mut Finger) -> Option<(HostRange, MappingId)> {
-        self.index.first_above(range.begin, finger).filter(|(found, _)| found.begin < range.end)
+    pub fn first_overlapping(&self, range: HostRange, cursor: &mut Cursor) -> Option<(HostRange, MappingId)> {
+        self.index.first_above(range.begin, cursor).filter(|(found, _)| found.begin < range.end)
     }
 
     pub fn ids(&self) -> impl Iterator<Item = MappingId> {
@@ -129,14 +151,14 @@ impl Table {
     }
 
     #[inline(always)]
-    pub fn holding(&self, address: HostAddr, finger: &mut Finger) -> Option<MappingId> {
-        self.index.first_above(address, finger).filter(|(range, _)| range.begin <= address).map(|(_, id)| id)
+    pub fn holding(&self, address: HostAddr, cursor: &mut Cursor) -> Option<MappingId> {
+        self.index.first_above(address, cursor).filter(|(range, _)| range.begin <= address).map(|(_, id)| id)
     }
 
     /// The mapping that a pointer refers to: the one that holds it, or else one whose extended range does.
     #[inline(always)]
-    pub fn pointee(&self, pointer: HostAddr, finger: &mut Finger) -> Option<MappingId> {
-        self.holding(pointer, finger).or_else(|| if self.extended == 0 { None } else { self.extending_to(pointer) })
+    pub fn pointee(&self, pointer: HostAddr, cursor: &mut Cursor) -> Option<MappingId> {
+        self.holding(pointer, cursor).or_else(|| if self.extended == 0 { None } else { self.extending_to(pointer) })
     }
 
     #[inline(never)]
@@ -148,7 +170,7 @@ impl Table {
 
     /// The new mapping has no counts yet. Its range must overlap no other.
     #[inline(always)]
-    pub fn insert(&mut self, new: NewMapping, finger: &mut Finger) -> MappingId {
+    pub fn insert(&mut self, new: NewMapping, cursor: &mut Cursor) -> MappingId {
         let id = self.vacant.pop().unwrap_or_else(|| {
             self.mappings.push(Mapping::default());
             self.origins.push(Origin::default());
@@ -156,59 +178,66 @@ impl Table {
         });
         let mapping = &mut self[id];
         (mapping.host, mapping.base, mapping.device, mapping.block) = (new.host, new.base, new.device, new.block);
-        (mapping.lifetime, mapping.map_type) = (new.lifetime, new.flags.bits() as u8);
+        mapping.lifetime = new.lifetime;
+        mapping.set_revealed(false);
         mapping.set_counts(Counts::ZERO);
         self.extended += usize::from(mapping.is_extended());
         self.origins[id.0 as usize] = new.origin;
-        self.index.insert(new.host, id, finger);
+        self.index.insert(new.host, id, cursor);
         self.change_version();
         id
     }
 
     /// The caller gives the mapping's block back to the pool.
     #[inline(always)]
-    pub fn remove(&mut self, id: MappingId, finger: &mut Finger) {
+    pub fn remove(&mut self, id: MappingId, cursor: &mut Cursor) {
         let mapping = &mut self.mappings[id.0 as usize];
         if mapping.attached != 0 {
             self.pointers.remove_from(mapping.host.begin, std::mem::take(&mut mapping.attached));
+            self.stamp.pointers += 1;
         }
         mapping.serial = mapping.serial.wrapping_add(1);
         mapping.set_busy(false);
         self.extended -= usize::from(mapping.is_extended());
-        self.index.remove(mapping.host, finger);
+        self.index.remove(mapping.host, cursor);
         self.vacant.push(id);
         self.change_version();
     }
 
-    /// The first attached pointer that shares a byte with `range`, with its device value.
+    /// The first attached pointer that shares a byte with `range`.
     #[inline]
-    pub fn first_pointer_in(&self, range: HostRange, finger: &mut Finger) -> Option<(HostRange, u64)> {
-        self.pointers.first_above(range.begin, finger).filter(|(found, _)| found.begin < range.end)
+    pub fn first_pointer_in(&self, range: HostRange, cursor: &mut Cursor) -> Option<(HostRange, Attached)> {
+        self.pointers.first_above(range.begin, cursor).filter(|(found, _)| found.begin < range.end)
     }
 
-    /// The device value of the pointer at `slot` in the mapping `holder`, if it is attached.
+    /// The pointer at `slot` in the mapping `holder`, if it is attached.
     #[inline]
-    pub fn attached(&self, holder: MappingId, slot: HostAddr) -> Option<u64> {
+    pub fn attached(&self, holder: MappingId, slot: HostAddr) -> Option<Attached> {
         let slot = HostRange::new(slot, POINTER_LEN);
-        let found = (self[holder].attached != 0).then(|| self.first_pointer_in(slot, &mut Finger::default()))?;
+        let found = (self[holder].attached != 0).then(|| self.first_pointer_in(slot, &mut Cursor::default()))?;
         found.filter(|&(range, _)| range == slot).map(|(_, value)| value)
     }
 
-    /// Records the pointer at `slot` as attached with `value`, or as not attached.
-    pub fn set_attached(&mut self, holder: MappingId, slot: HostAddr, value: Option<u64>) {
+    /// Records the pointer at `slot` as attached, or as not attached.
+    pub fn set_attached(&mut self, holder: MappingId, slot: HostAddr, value: Option<Attached>) {
+        self.stamp.pointers += 1;
         self.change_version();
         let slot = HostRange::new(slot, POINTER_LEN);
         let attached = &mut self.mappings[holder.0 as usize].attached;
         while *attached != 0 {
-            let next = self.pointers.first_above(slot.begin, &mut self.pointer_finger);
+            let next = self.pointers.first_above(slot.begin, &mut self.pointer_cursor);
             let Some((old, _)) = next.filter(|(old, _)| old.begin < slot.end) else { break };
-            self.pointers.remove(old, &mut self.pointer_finger);
+            self.pointers.remove(old, &mut self.pointer_cursor);
             *attached -= 1;
         }
         if let Some(value) = value {
-            self.pointers.insert(slot, value, &mut self.pointer_finger);
+            self.pointers.insert(slot, value, &mut self.pointer_cursor);
             *attached += 1;
         }
+    }
+
+    pub fn attached_pointers(&self) -> impl Iterator<Item = (HostAddr, Attached)> {
+        self.pointers.from(HostAddr::NULL).map(|(slot, attached)| (slot.begin, attached))
     }
 
     pub fn origin_mut(&mut self, id: MappingId) -> &mut Origin {
@@ -216,13 +245,13 @@ impl Table {
     }
 
     pub fn view(&self, id: MappingId) -> MappingView {
-        let (mapping, Origin { name, location }) = (&self[id], self.origins[id.0 as usize]);
+        let (mapping, Origin { name, location, flags }) = (&self[id], self.origins[id.0 as usize]);
         MappingView {
             host: mapping.host,
             device: mapping.device,
             counts: mapping.counts(),
             lifetime: mapping.lifetime,
-            motion: MapType::from_bits_retain(mapping.map_type.into()) & (MapType::TO | MapType::FROM),
+            motion: flags & (MapFlags::TO | MapFlags::FROM),
             name,
             location,
         }

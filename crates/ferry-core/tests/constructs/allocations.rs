@@ -5,10 +5,11 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use ferry_abi::{HostAddr, Image, MapType};
 use ferry_core::ConstructKind::{Enter, Exit, Target, Update};
 use ferry_device::testing::MemoryDevice;
 use ferry_device::{Device, DeviceAddr, DeviceInfo, Kernel, Launch, Module, Op, Queue, Rect, Result, Setup};
+use ferry_model::MapFlags;
+use ferry_model::{Dimension, HostAddr, Image, Strided};
 
 use crate::directive::{Directive, Worker, environment};
 
@@ -23,12 +24,12 @@ thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
+        // SAFETY: the system's allocator is asked what this one was.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the system's allocator is asked what this one was.
         unsafe { System.dealloc(block, layout) }
     }
 }
@@ -91,19 +92,18 @@ fn repeated_constructs_allocate_nothing() {
     let at = |word: usize| HostAddr::of(memory.as_ptr()) + word * 8;
     memory[1].set(at(100).0);
     memory[2].set(at(200).0);
-    let (both, argument) = (MapType::TO | MapType::FROM, MapType::TARGET_PARAM);
+    let (both, argument) = (MapFlags::TO | MapFlags::FROM, MapFlags::ARGUMENT);
     let deep = Directive::default()
         .section(at(0), 32, both | argument)
-        .item(at(1), at(100), 64, both | MapType::PTR_AND_OBJ | MapType::member_of(0))
+        .pointee(at(1), at(100), 64, both | MapFlags::MEMBER)
         .section(at(200), 64, both)
-        .item(at(2), at(200), 8, MapType::ATTACH)
-        .section(at(300), 64, MapType::PRIVATE | MapType::TO | argument)
+        .attach(at(2), at(200), MapFlags::empty())
+        .section(at(300), 64, MapFlags::PRIVATE | MapFlags::TO | argument)
         .section(at(400), 0, argument);
     let many = (0..300).fold(Directive::default(), |many, index| many.section(at(1000 + 4 * index), 24, both));
-    let large = Directive::default().section(at(1 << 16), 1 << 20, both | MapType::ALWAYS);
-    let records = [0_u64, 4, 16, 0, 1, 8];
-    let update = Directive::default().section(at(0), 32, MapType::FROM).section(at(1 << 16), 1 << 20, MapType::TO);
-    let update = update.item(at(100), HostAddr::of(records.as_ptr()), 2, MapType::TO | MapType::NON_CONTIG);
+    let large = Directive::default().section(at(1 << 16), 1 << 20, both | MapFlags::ALWAYS);
+    let update = Directive::default().section(at(0), 32, MapFlags::FROM).section(at(1 << 16), 1 << 20, MapFlags::TO);
+    let update = update.strided(MapFlags::TO, Strided::new(at(100), 8, [Dimension { count: 4, stride: 16 }]).unwrap());
     let maps = [Directive::default(), deep, many, large];
 
     for synchronous in [true, false] {

@@ -4,10 +4,11 @@
 
 use std::time::Duration;
 
-use ferry_abi::{HostAddr, MapType};
 use ferry_core::ConstructKind::{self, Enter, Exit, Target, Update};
 use ferry_device::DeviceAddr;
 use ferry_device::testing::{KernelFn, MemoryDevice};
+use ferry_model::HostAddr;
+use ferry_model::MapFlags;
 use shuttle::rand::RngCore;
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, MaxSteps, Runner, thread};
@@ -17,7 +18,7 @@ use crate::directive::{Directive, Worker, environment};
 const THREADS: usize = 3;
 const SCHEDULES: usize = 100;
 const WORD: usize = size_of::<u64>();
-const ARGUMENT: MapType = MapType::TARGET_PARAM;
+const ARGUMENT: MapFlags = MapFlags::ARGUMENT;
 
 /// What one thread is given: a struct of two words that points to an array of `len` bytes.
 struct Actor {
@@ -34,17 +35,17 @@ impl Actor {
         unsafe { self.worker.run(kind, &directive) }.unwrap();
     }
 
-    fn whole(&self, flags: MapType) -> Directive {
+    fn whole(&self, flags: MapFlags) -> Directive {
         Directive::default().section(self.array, self.len, flags)
     }
 
-    /// The struct and its array, in the older encoding on even threads and in the newer one on odd threads.
-    fn deep(&self, flags: MapType) -> Directive {
+    /// The struct and its array, which attaches itself on even threads and has an item for that on odd ones.
+    fn deep(&self, flags: MapFlags) -> Directive {
         let (holder, slot) =
             (Directive::default().section(self.holder, 2 * WORD, flags | ARGUMENT), self.holder + WORD);
         match self.number % 2 {
-            0 => holder.item(slot, self.array, self.len, flags | MapType::PTR_AND_OBJ | MapType::member_of(0)),
-            _ => holder.section(self.array, self.len, flags).item(slot, self.array, WORD, MapType::ATTACH),
+            0 => holder.pointee(slot, self.array, self.len, flags | MapFlags::MEMBER),
+            _ => holder.section(self.array, self.len, flags).attach(slot, self.array, MapFlags::empty()),
         }
     }
 }
@@ -123,20 +124,20 @@ fn unchanged(array: &[u64]) {
 
 #[test]
 fn a_kernel_sees_its_mappings_complete() {
-    check(follow_pointer, |actor| actor.run(Target, actor.deep(MapType::TO | MapType::FROM)), unchanged);
+    check(follow_pointer, |actor| actor.run(Target, actor.deep(MapFlags::TO | MapFlags::FROM)), unchanged);
 }
 
 #[test]
 fn copies_spare_a_pointer_that_is_being_attached() {
     let act = |actor: &mut Actor| {
-        let holder = Directive::default().section(actor.holder, 2 * WORD, MapType::TO);
+        let holder = Directive::default().section(actor.holder, 2 * WORD, MapFlags::TO);
         actor.run(Enter, holder.clone());
         match actor.number {
-            0 => actor.run(Target, actor.deep(MapType::TO)),
+            0 => actor.run(Target, actor.deep(MapFlags::TO)),
             1 => actor.run(Update, holder),
-            _ => actor.run(Update, Directive::default().section(actor.holder, 2 * WORD, MapType::FROM)),
+            _ => actor.run(Update, Directive::default().section(actor.holder, 2 * WORD, MapFlags::FROM)),
         }
-        actor.run(Exit, Directive::default().section(actor.holder, 2 * WORD, MapType::FROM));
+        actor.run(Exit, Directive::default().section(actor.holder, 2 * WORD, MapFlags::FROM));
     };
     check(follow_pointer, act, unchanged);
 }
@@ -144,47 +145,47 @@ fn copies_spare_a_pointer_that_is_being_attached() {
 #[test]
 fn no_result_is_lost_whoever_copies_back() {
     let act = |actor: &mut Actor| {
-        let both = MapType::TO | MapType::FROM;
-        let target = actor.whole(both | ARGUMENT).section(HostAddr(actor.number), WORD, MapType::LITERAL | ARGUMENT);
+        let both = MapFlags::TO | MapFlags::FROM;
+        let target = actor.whole(both | ARGUMENT).literal(actor.number);
         actor.run(Target, target.clone());
-        actor.run(Enter, actor.whole(MapType::TO));
+        actor.run(Enter, actor.whole(MapFlags::TO));
         actor.run(Target, target);
-        actor.run(Exit, actor.whole(MapType::FROM));
+        actor.run(Exit, actor.whole(MapFlags::FROM));
     };
     check(add_one, act, |array| assert_eq!(array[..THREADS], [ELEMENT + 2; THREADS]));
 }
 
 #[test]
-fn no_result_is_lost_when_a_recipe_is_disturbed() {
+fn no_result_is_lost_when_a_cached_plan_is_disturbed() {
     const LOOP: u64 = 6;
     let act = |actor: &mut Actor| {
-        let both = MapType::TO | MapType::FROM;
-        let target = actor.whole(both | ARGUMENT).section(HostAddr(actor.number), WORD, MapType::LITERAL | ARGUMENT);
-        // Started late, a thread finds another following a recipe, on new data or on the resident data of the last.
+        let both = MapFlags::TO | MapFlags::FROM;
+        let target = actor.whole(both | ARGUMENT).literal(actor.number);
+        // Started late, a thread finds another running a cached plan, on new data or on the resident data of the last.
         (0..actor.number * 4).for_each(|_| linger());
         if actor.number == THREADS - 1 {
-            actor.run(Enter, actor.whole(MapType::TO));
+            actor.run(Enter, actor.whole(MapFlags::TO));
         }
         (0..LOOP).for_each(|_| actor.run(Target, target.clone()));
         if actor.number == THREADS - 1 {
-            actor.run(Exit, actor.whole(MapType::FROM));
+            actor.run(Exit, actor.whole(MapFlags::FROM));
         }
     };
     check_on(&[(true, 4)], None, add_one, act, |array| assert_eq!(array[..THREADS], [ELEMENT + LOOP; THREADS]));
 }
 
 #[test]
-fn no_recipe_is_followed_into_a_mapping_that_its_region_is_ending() {
+fn no_cached_plan_is_run_into_a_mapping_that_its_region_is_ending() {
     const LOOP: u64 = 12;
-    // The first thread's region lasts while another learns a recipe for its array, which is too large to be copied
+    // The first thread's region lasts while another caches a plan for its array, which is too large to be copied
     // back under the lock.
     let kernel = |device: &MemoryDevice, arguments: &[u64]| {
         (0..if arguments[1] == 0 { 200 } else { 0 }).for_each(|_| thread::sleep(Duration::ZERO));
         add_one(device, arguments);
     };
     let act = |actor: &mut Actor| {
-        let both = MapType::TO | MapType::FROM;
-        let target = actor.whole(both | ARGUMENT).section(HostAddr(actor.number), WORD, MapType::LITERAL | ARGUMENT);
+        let both = MapFlags::TO | MapFlags::FROM;
+        let target = actor.whole(both | ARGUMENT).literal(actor.number);
         for _ in 0..[1, LOOP, 0][actor.number] {
             (0..actor.number * 20).for_each(|_| thread::sleep(Duration::ZERO));
             actor.run(Target, target.clone());
@@ -196,10 +197,10 @@ fn no_recipe_is_followed_into_a_mapping_that_its_region_is_ending() {
 #[test]
 fn a_mapping_is_not_deleted_under_a_copy() {
     let act = |actor: &mut Actor| {
-        actor.run(Enter, actor.whole(MapType::TO | MapType::ALWAYS));
-        let ending = if actor.number == 0 { MapType::DELETE } else { MapType::ALWAYS };
-        actor.run(Exit, actor.whole(MapType::FROM | ending));
-        actor.run(Update, actor.whole(MapType::FROM));
+        actor.run(Enter, actor.whole(MapFlags::TO | MapFlags::ALWAYS));
+        let ending = if actor.number == 0 { MapFlags::DELETE } else { MapFlags::ALWAYS };
+        actor.run(Exit, actor.whole(MapFlags::FROM | ending));
+        actor.run(Update, actor.whole(MapFlags::FROM));
     };
     check(|_, _| {}, act, unchanged);
 }
@@ -208,11 +209,11 @@ fn a_mapping_is_not_deleted_under_a_copy() {
 fn a_mapping_does_not_end_under_an_update() {
     let act = |actor: &mut Actor| {
         if actor.number == 0 {
-            actor.run(Enter, actor.whole(MapType::TO));
+            actor.run(Enter, actor.whole(MapFlags::TO));
             thread::yield_now();
-            actor.run(Exit, actor.whole(MapType::empty()));
+            actor.run(Exit, actor.whole(MapFlags::empty()));
         } else {
-            actor.run(Update, actor.whole(MapType::FROM));
+            actor.run(Update, actor.whole(MapFlags::FROM));
         }
     };
     check(|_, _| {}, act, unchanged);
@@ -223,10 +224,10 @@ fn a_held_mapping_survives_delete() {
     let kernel = |device: &MemoryDevice, arguments: &[u64]| assert_eq!(load(device, arguments[0]), ELEMENT);
     let act = |actor: &mut Actor| match actor.number {
         0 => {
-            actor.run(Enter, actor.whole(MapType::TO));
-            actor.run(Exit, actor.whole(MapType::DELETE));
+            actor.run(Enter, actor.whole(MapFlags::TO));
+            actor.run(Exit, actor.whole(MapFlags::DELETE));
         }
-        _ => actor.run(Target, actor.whole(MapType::TO | MapType::FROM | MapType::OMPX_HOLD | ARGUMENT)),
+        _ => actor.run(Target, actor.whole(MapFlags::TO | MapFlags::FROM | MapFlags::HOLD | ARGUMENT)),
     };
     check(kernel, act, unchanged);
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ferry_abi::MapType;
+use ferry_model::MapFlags;
 
 /// `None` is a word whose value the rules leave undefined.
 pub type Word = Option<u64>;
@@ -12,13 +12,13 @@ pub type Word = Option<u64>;
 pub struct Clause {
     pub base: usize,
     pub words: Range<usize>,
-    pub flags: MapType,
-    /// The word that points to `base`. It is attached always with `PTR_AND_OBJ`, and otherwise if either side is new.
+    pub flags: MapFlags,
+    /// The word that points to `base`. It is attached always if the item is a `MEMBER`, and otherwise if either side is new.
     pub pointer: Option<usize>,
 }
 
 impl Clause {
-    fn has(&self, flags: MapType) -> bool {
+    fn has(&self, flags: MapFlags) -> bool {
         self.flags.contains(flags)
     }
 }
@@ -70,7 +70,7 @@ impl Model {
             return self.holding(start).or_else(extended);
         }
         let found = self.mappings.iter().position(|it| overlap(&it.words, &clause.words))?;
-        (covers(&self.mappings[found].words, &clause.words) || clause.has(MapType::IMPLICIT)).then_some(found)
+        (covers(&self.mappings[found].words, &clause.words) || clause.has(MapFlags::IMPLICIT)).then_some(found)
     }
 
     fn is_absent(&self, clause: &Clause) -> bool {
@@ -82,7 +82,7 @@ impl Model {
     pub fn specifies(&self, clauses: &[Clause]) -> bool {
         let clash = |a: &Clause, b: &Clause| {
             let nest = covers(&a.words, &b.words) && self.is_absent(a) || covers(&b.words, &a.words);
-            let splits = a.has(MapType::IMPLICIT) && self.is_absent(b) && overlap(&a.words, &b.words) && !nest;
+            let splits = a.has(MapFlags::IMPLICIT) && self.is_absent(b) && overlap(&a.words, &b.words) && !nest;
             splits || a.pointer.is_some() && a.pointer == b.pointer
         };
         !clauses.iter().any(|a| clauses.iter().any(|b| !std::ptr::eq(a, b) && clash(a, b)))
@@ -97,7 +97,7 @@ impl Model {
     /// `translate` gives the device address that stands for a host word, as seen from the mapping that holds another.
     pub fn enter(&mut self, clauses: &[Clause], translate: impl Fn(usize, usize) -> u64) -> Result<(), Refused> {
         let mut absent: Vec<_> = clauses.iter().filter(|it| self.is_absent(it)).collect();
-        if absent.iter().any(|it| it.has(MapType::PRESENT)) {
+        if absent.iter().any(|it| it.has(MapFlags::PRESENT)) {
             return Err(Refused);
         }
         let (before, mut new) = (self.clone(), Vec::new());
@@ -111,7 +111,7 @@ impl Model {
             }
         }
         self.mappings.sort_by_key(|it| it.words.start);
-        if clauses.iter().any(|it| (it.has(MapType::PRESENT) || !it.words.is_empty()) && self.find(it).is_none()) {
+        if clauses.iter().any(|it| (it.has(MapFlags::PRESENT) || !it.words.is_empty()) && self.find(it).is_none()) {
             *self = before;
             return Err(Refused);
         }
@@ -119,19 +119,19 @@ impl Model {
         let is_new: Vec<_> = self.mappings.iter().map(|it| new.contains(&it.words.start)).collect();
         let used: Vec<_> = clauses.iter().filter_map(|it| Some((it, self.find(it)?))).collect();
         for (index, mapping) in self.mappings.iter_mut().enumerate() {
-            let counts = |hold| used.iter().any(|&(it, found)| found == index && it.has(MapType::OMPX_HOLD) == hold);
+            let counts = |hold| used.iter().any(|&(it, found)| found == index && it.has(MapFlags::HOLD) == hold);
             mapping.dynamic += u32::from(counts(false));
             mapping.hold += u32::from(counts(true));
         }
         for &(clause, mapping) in &used {
-            if clause.has(MapType::TO) && (is_new[mapping] || clause.has(MapType::ALWAYS)) {
+            if clause.has(MapFlags::TO) && (is_new[mapping] || clause.has(MapFlags::ALWAYS)) {
                 self.copied(clause, mapping).into_iter().for_each(|word| self.device[word] = self.host[word]);
             }
         }
         for &(clause, mapping) in &used {
             if let Some(pointer) = clause.pointer
                 && let Some(holder) = self.holding(pointer)
-                && (clause.has(MapType::PTR_AND_OBJ) || is_new[holder] || is_new[mapping])
+                && (clause.has(MapFlags::MEMBER) || is_new[holder] || is_new[mapping])
             {
                 self.device[pointer] = Some(translate(clause.base, self.mappings[mapping].words.start));
                 self.attached[pointer] = true;
@@ -141,21 +141,21 @@ impl Model {
     }
 
     pub fn exit(&mut self, clauses: &[Clause]) -> Result<(), Refused> {
-        if clauses.iter().any(|it| it.has(MapType::PRESENT) && self.find(it).is_none()) {
+        if clauses.iter().any(|it| it.has(MapFlags::PRESENT) && self.find(it).is_none()) {
             return Err(Refused);
         }
         let used: Vec<_> = clauses.iter().filter_map(|it| Some((it, self.find(it)?))).collect();
         for (index, mapping) in self.mappings.iter_mut().enumerate() {
             let any = |test: &dyn Fn(&Clause) -> bool| used.iter().any(|&(it, found)| found == index && test(it));
-            mapping.dynamic = mapping.dynamic.saturating_sub(any(&|it| !it.has(MapType::OMPX_HOLD)).into());
-            mapping.hold = mapping.hold.saturating_sub(any(&|it| it.has(MapType::OMPX_HOLD)).into());
-            if any(&|it| it.has(MapType::DELETE)) {
+            mapping.dynamic = mapping.dynamic.saturating_sub(any(&|it| !it.has(MapFlags::HOLD)).into());
+            mapping.hold = mapping.hold.saturating_sub(any(&|it| it.has(MapFlags::HOLD)).into());
+            if any(&|it| it.has(MapFlags::DELETE)) {
                 mapping.dynamic = 0;
             }
         }
         let ends = |mapping: &Mapping| mapping.dynamic == 0 && mapping.hold == 0;
         for &(clause, mapping) in &used {
-            if clause.has(MapType::FROM) && (ends(&self.mappings[mapping]) || clause.has(MapType::ALWAYS)) {
+            if clause.has(MapFlags::FROM) && (ends(&self.mappings[mapping]) || clause.has(MapFlags::ALWAYS)) {
                 self.copied(clause, mapping).into_iter().for_each(|word| self.host[word] = self.device[word]);
             }
         }
@@ -163,12 +163,12 @@ impl Model {
         Ok(())
     }
 
-    pub fn update(&mut self, words: &[usize], flags: MapType) -> Result<(), Refused> {
-        if flags.contains(MapType::PRESENT) && words.iter().any(|&word| self.holding(word).is_none()) {
+    pub fn update(&mut self, words: &[usize], flags: MapFlags) -> Result<(), Refused> {
+        if flags.contains(MapFlags::PRESENT) && words.iter().any(|&word| self.holding(word).is_none()) {
             return Err(Refused);
         }
         for &word in words {
-            match flags.contains(MapType::TO) {
+            match flags.contains(MapFlags::TO) {
                 _ if self.holding(word).is_none() || self.attached[word] => {}
                 true => self.device[word] = self.host[word],
                 false => self.host[word] = self.device[word],

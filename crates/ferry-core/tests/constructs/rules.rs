@@ -8,10 +8,11 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ferry_abi::{HostAddr, MapType};
 use ferry_core::{ConstructKind, Environment};
 use ferry_device::testing::MemoryDevice;
 use ferry_device::{Device, DeviceAddr};
+use ferry_model::MapFlags;
+use ferry_model::{Dimension, HostAddr, HostRange, Item, Role, Strided};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -26,7 +27,7 @@ const WORD: usize = size_of::<u64>();
 #[derive(Debug, Clone)]
 enum Step {
     Map(ConstructKind, Vec<Clause>),
-    Update { first: usize, count: usize, step: usize, flags: MapType },
+    Update { first: usize, count: usize, step: usize, flags: MapFlags },
 }
 
 /// Sections are drawn so that they often nest or coincide, and sometimes cross.
@@ -36,25 +37,24 @@ fn words() -> impl Strategy<Value = Range<usize>> {
     prop_oneof![8 => aligned, 2 => (0..28_usize, 0..4_usize), 1 => large].prop_map(|(start, len)| start..start + len)
 }
 
-fn sometimes(flag: MapType, chance: f64) -> impl Strategy<Value = MapType> {
-    prop::bool::weighted(chance).prop_map(move |set| if set { flag } else { MapType::empty() })
+fn sometimes(flag: MapFlags, chance: f64) -> impl Strategy<Value = MapFlags> {
+    prop::bool::weighted(chance).prop_map(move |set| if set { flag } else { MapFlags::empty() })
 }
 
 fn clause(kind: ConstructKind) -> impl Strategy<Value = Clause> {
     let delete = if kind == ConstructKind::Exit { 0.2 } else { 0.0 };
-    let flags = [(MapType::TO, 0.6), (MapType::FROM, 0.6), (MapType::ALWAYS, 0.2), (MapType::DELETE, delete)];
-    let rare = [(MapType::PRESENT, 0.05), (MapType::OMPX_HOLD, 0.1), (MapType::IMPLICIT, 0.15)];
+    let flags = [(MapFlags::TO, 0.6), (MapFlags::FROM, 0.6), (MapFlags::ALWAYS, 0.2), (MapFlags::DELETE, delete)];
+    let rare = [(MapFlags::PRESENT, 0.05), (MapFlags::HOLD, 0.1), (MapFlags::IMPLICIT, 0.15)];
     let flags: Vec<_> = flags.into_iter().chain(rare).map(|(flag, chance)| sometimes(flag, chance)).collect();
-    let pointer =
-        prop::option::weighted(0.3, (prop::sample::select(&POINTERS[..]), sometimes(MapType::PTR_AND_OBJ, 0.5)));
+    let pointer = prop::option::weighted(0.3, (prop::sample::select(&POINTERS[..]), sometimes(MapFlags::MEMBER, 0.5)));
     (words(), 0..3_usize, flags, pointer).prop_map(|(words, offset, flags, pointer)| {
-        let mut flags: MapType = flags.into_iter().collect();
-        if flags.contains(MapType::DELETE) {
-            flags -= MapType::OMPX_HOLD;
+        let mut flags: MapFlags = flags.into_iter().collect();
+        if flags.contains(MapFlags::DELETE) {
+            flags -= MapFlags::HOLD;
         }
         match pointer.filter(|_| !words.is_empty()) {
             Some((pointer, encoding)) => {
-                let flags = (flags | encoding) - MapType::IMPLICIT;
+                let flags = (flags | encoding) - MapFlags::IMPLICIT;
                 Clause { base: words.start.saturating_sub(offset), words, flags, pointer: Some(pointer) }
             }
             None => Clause { base: words.start, words, flags, pointer: None },
@@ -62,11 +62,11 @@ fn clause(kind: ConstructKind) -> impl Strategy<Value = Clause> {
     })
 }
 
-/// `PTR_AND_OBJ` maps the pointer too.
+/// A section that is a member comes with an item for its pointer.
 fn with_pointers(clauses: &[Clause]) -> Vec<Clause> {
     let holder = |clause: &Clause| {
-        let word = clause.pointer.filter(|_| clause.flags.contains(MapType::PTR_AND_OBJ))?;
-        let flags = MapType::IMPLICIT | clause.flags & MapType::OMPX_HOLD;
+        let word = clause.pointer.filter(|_| clause.flags.contains(MapFlags::MEMBER))?;
+        let flags = MapFlags::IMPLICIT | clause.flags & MapFlags::HOLD;
         Some(Clause { base: word, words: word..word + 1, flags, pointer: None })
     };
     clauses.iter().flat_map(|clause| holder(clause).into_iter().chain([clause.clone()])).collect()
@@ -74,7 +74,7 @@ fn with_pointers(clauses: &[Clause]) -> Vec<Clause> {
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
     let map = |kind| prop::collection::vec(clause(kind), 1..5).prop_map(move |clauses| Step::Map(kind, clauses));
-    let motion = (prop::sample::select(&[MapType::TO, MapType::FROM][..]), sometimes(MapType::PRESENT, 0.1));
+    let motion = (prop::sample::select(&[MapFlags::TO, MapFlags::FROM][..]), sometimes(MapFlags::PRESENT, 0.1));
     let update = (0..28_usize, 1..6_usize, 1..4_usize, motion).prop_map(|(first, count, step, (motion, present))| {
         Step::Update { first, count, step, flags: motion | present }
     });
@@ -82,7 +82,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     prop::collection::vec(step, 1..24)
 }
 
-/// The steps in a loop, with each region and update in a loop of its own, so that recipes are written, followed and
+/// The steps in a loop, with each region and update in a loop of its own, so that plans are cached, run and
 /// outdated.
 fn looped_steps() -> impl Strategy<Value = Vec<Step>> {
     steps().prop_map(|steps| {
@@ -215,25 +215,33 @@ impl Trial {
         self.stir_model_device(time);
         machine.host.iter().enumerate().for_each(|(word, cell)| cell.set(fresh_value(time + 1, word)));
 
-        let (at, mut directive, records) = (|word| machine.address(word), Directive::default(), &mut [0; 6]);
+        let (at, mut directive) = (|word| machine.address(word), Directive::default());
         let kind = match *step {
             Step::Map(kind, ref clauses) => {
                 for &Clause { base, ref words, flags, pointer } in clauses {
-                    let (begin, flags) = (at(words.start), flags | MapType::TARGET_PARAM);
+                    let section =
+                        Item::new(HostRange::new(at(words.start), words.len() * WORD), flags | MapFlags::ARGUMENT);
+                    let section = Item { base: at(base), ..section };
                     pointer.inspect(|&pointer| machine.host[pointer].set(at(base).0 as u64));
-                    let folded = pointer.filter(|_| flags.contains(MapType::PTR_AND_OBJ));
-                    directive = directive.item(at(folded.unwrap_or(base)), begin, words.len() * WORD, flags);
-                    if let (Some(pointer), None) = (pointer, folded) {
-                        directive = directive.item(at(pointer), begin, WORD, MapType::ATTACH);
-                    }
+                    directive = match pointer.map(at) {
+                        Some(slot) if flags.contains(MapFlags::MEMBER) => directive
+                            .section(slot, WORD, MapFlags::IMPLICIT | flags & MapFlags::HOLD)
+                            .item(Item { slot, ..section }),
+                        Some(slot) => {
+                            let attach =
+                                Item { role: Role::Attach, flags: MapFlags::ATTACH, len: WORD, slot, ..section };
+                            directive.item(section).item(attach)
+                        }
+                        None => directive.item(section),
+                    };
                 }
                 kind
             }
             Step::Update { first, count, step, flags } => {
-                *records = [first, count, step * WORD, 0, 1, WORD];
+                let every = Dimension { count, stride: step * WORD };
                 directive = match step {
                     1 => directive.section(at(first), count * WORD, flags),
-                    _ => directive.item(at(0), HostAddr::of(records.as_ptr()), 2, flags | MapType::NON_CONTIG),
+                    _ => directive.strided(flags, Strided::new(at(first), WORD, [every]).unwrap()),
                 };
                 ConstructKind::Update
             }
@@ -301,7 +309,7 @@ impl Trial {
             }
         }
         while let Some(mapping) = self.model.mappings.first().cloned() {
-            let flags = if mapping.dynamic == 0 { MapType::OMPX_HOLD } else { MapType::DELETE };
+            let flags = if mapping.dynamic == 0 { MapFlags::HOLD } else { MapFlags::DELETE };
             let clause = Clause { base: mapping.base, words: mapping.words, flags, pointer: None };
             let step = Step::Map(ConstructKind::Exit, vec![clause]);
             let outcome = self.attempt(&step);
@@ -331,7 +339,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(config(200))]
+    #![proptest_config(config(1000))]
 
     #[test]
     fn repeated_constructs_follow_the_rules_too(steps in looped_steps(), failing: bool) {
@@ -341,7 +349,7 @@ proptest! {
 
 #[test]
 fn a_routine_reports_each_failure_of_its_devices() {
-    use ferry_core::{Endpoint, copy};
+    use ferry_core::{Endpoint, copy, fill};
 
     for failing in 0..2 {
         let mut nth = 0;
@@ -354,7 +362,7 @@ fn a_routine_reports_each_failure_of_its_devices() {
             let blocks = [first.allocate(100), second.allocate(100)];
             // SAFETY: both blocks have the length that is filled and copied.
             let outcome = blocks[0].clone().and_then(|from| unsafe {
-                first.fill(from, 7, 100)?;
+                fill(Endpoint::Device(&first, from), 7, 100)?;
                 let to = blocks[1].clone()?;
                 copy(Endpoint::Device(&second, to), Endpoint::Device(&first, from), 100)?;
                 Ok(devices[1].read(to, 100))

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::ffi::CString;
 use std::mem::ManuallyDrop;
 
-use ferry_abi::{HostRange, Item, Location, MapType, Name, Role};
 use ferry_check_wire::{Launch, Pointer, Position, Site};
 use ferry_core::{Clause, ConstructKind, MappingView, Subject};
+use ferry_model::{HostRange, Item, Location, MapFlags, Name, Role};
 
 /// How many members name a struct that is mapped by its members.
 const NAMED_MEMBERS: usize = 3;
@@ -38,7 +38,7 @@ pub fn with<T>(body: impl FnOnce(&mut Construct) -> T) -> Option<T> {
     CURRENT.with(|current| current.borrow_mut().as_mut().map(body))
 }
 
-fn position(position: ferry_abi::Position) -> Position {
+fn position(position: ferry_model::Position) -> Position {
     Position { file: position.file, line: position.line, column: position.column }
 }
 
@@ -66,7 +66,7 @@ impl Construct {
 
     pub fn note_kernel(&mut self, name: &str) {
         let variables = self.items.iter().map(|item| item.name);
-        let named = || ferry_abi::Position::of_flang_kernel(&CString::new(name).ok()?, variables).map(position);
+        let named = || ferry_model::Position::of_kernel(&CString::new(name).ok()?, variables).map(position);
         self.at = self.at.take().or_else(named);
     }
 
@@ -91,9 +91,9 @@ impl Construct {
     /// The clause that has made a new mapping. The item that spans a struct's members has no name of its own.
     pub fn site_of_mapping(&self, mapping: &MappingView) -> Site {
         let (items, mut subject) = (self.within(mapping.host), Subject::of_mapping(mapping));
-        let shown = MapType::TO | MapType::FROM | MapType::ALWAYS | MapType::OMPX_HOLD;
-        let mut flags = items.clone().fold(MapType::empty(), |flags, item| flags | item.flags & shown);
-        flags.set(MapType::IMPLICIT, items.clone().all(|item| item.flags.contains(MapType::IMPLICIT)));
+        let shown = MapFlags::TO | MapFlags::FROM | MapFlags::ALWAYS | MapFlags::HOLD;
+        let mut flags = items.clone().fold(MapFlags::empty(), |flags, item| flags | item.flags & shown);
+        flags.set(MapFlags::IMPLICIT, items.clone().all(|item| item.flags.contains(MapFlags::IMPLICIT)));
         subject.clause = Clause::Of(self.kind, flags);
         if subject.name.is_none() {
             let mut names: Vec<_> = items.clone().filter_map(|it| it.name.expression()).take(NAMED_MEMBERS).collect();
@@ -114,7 +114,7 @@ impl Construct {
     /// The first two items that the program has written, and that share bytes.
     pub fn aliased(&self) -> Option<(Site, Site)> {
         let is_written = |item: &&Item| {
-            !(item.is_member() || item.from_mapper || item.flags.contains(MapType::IMPLICIT) || item.is_null())
+            !(item.is_member() || item.from_mapper || item.flags.contains(MapFlags::IMPLICIT) || item.is_null())
                 && item.name.expression().is_some()
         };
         let mut items = self.storage.iter().map(|&index| &self.items[index]).filter(is_written);
@@ -138,7 +138,7 @@ fn pointer(item: &Item) -> Option<Pointer> {
 
 /// The words of a `firstprivate` struct or lambda that could be pointers.
 fn members(item: &Item) -> Vec<Pointer> {
-    let is_copied = item.role == Role::Private && item.flags.contains(MapType::TO) && !item.is_null();
+    let is_copied = item.role == Role::Private && item.flags.contains(MapFlags::TO) && !item.is_null();
     let Some(whole) = is_copied.then(|| pointer(item)).flatten() else { return Vec::new() };
     // SAFETY: the construct is about to copy these bytes.
     let words = (0..item.len.min(SEARCHED) / 8).map(|index| unsafe { (item.begin + 8 * index).read_pointer() }.0);

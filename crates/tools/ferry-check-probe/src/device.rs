@@ -3,9 +3,9 @@
 use std::any::Any;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ferry_abi::{HostRange, Image};
 use ferry_check_wire::{Call, Reply};
 use ferry_device::{Backend, Device, DeviceAddr, DeviceError, DeviceInfo, Module, Queue, Result, Setup};
+use ferry_model::{HostRange, Image};
 use ferry_remote::{IsolatedBackend, RemoteDevice};
 
 use crate::queue::CheckedQueue;

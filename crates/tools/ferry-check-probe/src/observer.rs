@@ -7,10 +7,10 @@ use std::ffi::CStr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, ThreadId};
 
-use ferry_abi::{HostRange, Image, Location, Role};
 use ferry_check_wire::{Call, Global, Site, Span};
 use ferry_core::{ConstructKind, Event, Fault, Lifetime, MappingView, Observer, Outcome, Routine};
 use ferry_device::DeviceNum;
+use ferry_model::{HostRange, Image, Location, Role};
 
 use crate::agent;
 use crate::construct::{self, Construct};

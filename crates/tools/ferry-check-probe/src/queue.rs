@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use ferry_abi::{Geometry, HostAddr};
 use ferry_check_wire::{Call, End, Reply, Step};
 use ferry_device::{DeviceAddr, Launch, Op, Place, Queue, Rect, Result};
+use ferry_model::{Geometry, HostAddr};
 
 use crate::device::Link;
 use crate::{agent, construct};

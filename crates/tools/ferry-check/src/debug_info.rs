@@ -1,17 +1,13 @@
 //! The symbols and DWARF of one executable, library or device image.
 
-use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ferry_check_wire::{Position, Span};
-use gimli::{Dwarf, EndianArcSlice, LittleEndian, Reader as _};
+pub use ferry_symbols::dwarf::Reader;
+use gimli::{Dwarf, Reader as _};
 use object::read::elf::ElfFile64;
-use object::{
-    CompressedData, CompressionFormat, Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind,
-};
-
-pub type Reader = EndianArcSlice<LittleEndian>;
+use object::{Object, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
 
 /// How far from an instruction that has no line of its own one is sought.
 const NEARBY: u64 = 96;
@@ -32,24 +28,11 @@ pub struct Line {
     pub function: Option<String>,
 }
 
-/// `-gz` compresses the debug sections.
-fn contents(section: CompressedData<'_>) -> Option<Cow<'_, [u8]>> {
-    match section.format {
-        CompressionFormat::None => Some(section.data.into()),
-        CompressionFormat::Zlib => miniz_oxide::inflate::decompress_to_vec_zlib(section.data).ok().map(Cow::Owned),
-        _ => None,
-    }
-}
-
 impl DebugInfo {
     pub fn read(path: &Path) -> Option<Self> {
         let bytes = ReadCache::new(std::fs::File::open(path).ok()?);
         let elf = ElfFile64::<object::LittleEndian, _>::parse(&bytes).ok()?;
-        let section = |id: gimli::SectionId| {
-            let data = elf.section_by_name(id.name()).and_then(|section| contents(section.compressed_data().ok()?));
-            Ok::<_, ()>(Reader::new(data.as_deref().unwrap_or_default().into(), LittleEndian))
-        };
-        let dwarf = Arc::new(Dwarf::load(section).ok()?);
+        let dwarf = Arc::new(ferry_symbols::dwarf::load(&elf)?);
         let symbols = elf.symbols().chain(elf.dynamic_symbols());
         let variables = symbols.filter(|symbol| symbol.kind() == SymbolKind::Data && symbol.is_definition());
         Some(Self {

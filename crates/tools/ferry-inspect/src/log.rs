@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 
-use ferry_abi::{Item, Location, MapType, Role};
 use ferry_core::{
-    Construct, ConstructKind, Environment, Error, Event, Interest, MappingView, Motion, Observer, Subject,
+    Construct, ConstructKind, DeviceView, Error, Event, Interest, MappingView, Motion, Observer, Subject,
 };
 use ferry_device::DeviceNum;
+use ferry_model::{Item, Location, MapFlags, Role};
 
 use crate::{Info, print};
 
@@ -32,7 +32,7 @@ impl Log {
 
     fn warn(&self, location: Location, warning: &Error) {
         let key = (location, std::mem::discriminant(warning.fault()));
-        if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(key) {
+        if ferry_sys::unpoisoned(self.warned.lock()).insert(key) {
             print(format_args!("warning: {warning:#}"));
         }
     }
@@ -85,7 +85,7 @@ fn construct_text(kind: ConstructKind, construct: &Construct<'_>) -> String {
             Role::Literal => write!(text, "\n  firstprivate({}), by value", name(item)),
             Role::Attach | Role::Capture => write!(text, "\n  attach({}), the pointer at {}", name(item), item.slot),
             Role::Strided => write!(text, "\n  {subject}, strided over {}", construct.items.strided(item).extent()),
-            Role::Pointer if item.flags.contains(MapType::RETURN_PARAM) => {
+            Role::Pointer if item.flags.contains(MapFlags::USE_DEVICE) => {
                 write!(text, "\n  use_device({})", name(item))
             }
             _ => write!(text, "\n  {subject}, {}", subject.range),
@@ -106,7 +106,7 @@ fn mapping_text(mapping: &MappingView) -> String {
 }
 
 /// One line for the device, and one for each mapping.
-pub fn table_text(environment: &Environment) -> String {
+pub fn table_text(environment: &dyn DeviceView) -> String {
     let mappings = environment.mappings();
     let title = format!("device {}: mappings: {}", environment.number(), mappings.len());
     mappings.iter().fold(title, |text, mapping| text + "\n  " + &mapping_text(mapping))

@@ -6,9 +6,9 @@ use std::ffi::{CStr, CString, c_int};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
-use ferry_abi::Image;
-use ferry_core::Environment;
+use ferry_core::DeviceView;
 use ferry_device::{DeviceAddr, DeviceNum};
+use ferry_model::Image;
 
 use crate::abi::NO_ADDRESS;
 use crate::lock;
@@ -45,7 +45,7 @@ pub fn all() -> impl Iterator<Item = &'static Device> {
 }
 
 impl Device {
-    pub fn initialize(&'static self, tool: &Tool, environment: &Environment) {
+    pub fn initialize(&'static self, tool: &Tool, environment: &dyn DeviceView) {
         thread_local!(static INITIALIZING: Cell<bool> = const { Cell::new(false) });
         // The callback may use a device itself.
         let nested = INITIALIZING.replace(true);

@@ -10,11 +10,11 @@ mod scope;
 mod tool;
 mod trace;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
-use ferry_abi::{HostAddr, Location};
 use ferry_core::{Event, Interest, Observer};
 use ferry_device::DeviceNum;
+use ferry_model::{HostAddr, Location};
 pub use tool::connect;
 
 /// The observer that serves a tool, with what it needs to know about the process.
@@ -43,5 +43,5 @@ impl Observer for Ompt {
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    ferry_sys::unpoisoned(mutex.lock())
 }

@@ -9,9 +9,9 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use ferry_abi::{HostAddr, HostRange, Role};
 use ferry_core::{Construct, ConstructKind, Event, Job, Outcome, Routine, Timing};
 use ferry_device::{DeviceAddr, Op, Place};
+use ferry_model::{HostAddr, HostRange, Role};
 
 use crate::abi::{Data, DataKind, DataRecord, Endpoint, Id, KernelRecord, RecordBody, TargetKind, TargetRecord, code};
 use crate::device::Device;
@@ -275,11 +275,11 @@ impl Scope {
     }
 
     /// `None` for freeing a block that this device did not allocate.
-    fn of_routine(&self, routine: Routine<'_>) -> Option<Operation> {
+    fn of_routine(&self, routine: Routine) -> Option<Operation> {
         let end = |endpoint| match endpoint {
-            ferry_core::Endpoint::Host(address) => self.on_host(address),
-            ferry_core::Endpoint::Device(environment, address) => {
-                Side { address: address.0 as usize, device: environment.number().0 as c_int }
+            ferry_core::Address::Host(address) => self.on_host(address),
+            ferry_core::Address::Device(device, address) => {
+                Side { address: address.0 as usize, device: device.0 as c_int }
             }
         };
         let from_host =
@@ -287,8 +287,9 @@ impl Scope {
         Some(match routine {
             Routine::Allocate { len } => from_host(DataKind::Alloc, HostAddr::NULL, DeviceAddr::NULL, len),
             Routine::Free(address) => self.deletion(lock(&self.device.blocks).take(&address)?),
-            Routine::Copy { to, from, len } => self.copy(end(to), end(from), len),
-            Routine::CopyShaped { to, from, shape } => self.copy(end(to), end(from), shape.bytes()),
+            Routine::Copy { to, from, len } | Routine::CopyShaped { to, from, len } => {
+                self.copy(end(to), end(from), len)
+            }
             Routine::Fill { to, len } => from_host(DataKind::Memset, HostAddr::NULL, to, len),
             Routine::Associate { host, device } => from_host(DataKind::Associate, host.begin, device, host.len()),
             Routine::Disassociate(host) => from_host(DataKind::Disassociate, host, DeviceAddr::NULL, 0),

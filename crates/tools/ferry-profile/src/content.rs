@@ -2,9 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use ferry_abi::HostRange;
 use ferry_core::{Job, Motion, Timing, Work};
 use ferry_device::{DeviceAddr, DeviceNum, cores};
+use ferry_model::HostRange;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Profiler;

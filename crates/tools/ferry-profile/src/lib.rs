@@ -8,12 +8,12 @@ mod record;
 mod report;
 
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use ferry_abi::{HostAddr, Location};
 use ferry_core::{Event, Interest, Observer};
 use ferry_device::DeviceNum;
+use ferry_model::{HostAddr, Location};
 use record::Recorder;
 
 /// What to record, and where to write it.
@@ -52,7 +52,7 @@ impl Profiler {
     }
 
     fn recorder(&self) -> MutexGuard<'_, Recorder> {
-        self.recorder.lock().unwrap_or_else(PoisonError::into_inner)
+        ferry_sys::unpoisoned(self.recorder.lock())
     }
 
     /// Whether no thread is recording at this instant. A signal handler may ask.

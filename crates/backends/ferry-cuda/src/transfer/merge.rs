@@ -11,8 +11,8 @@
 
 use std::ops::Range;
 
-use ferry_abi::HostAddr;
 use ferry_device::{DeviceAddr, Op};
+use ferry_model::HostAddr;
 
 /// Copying this many needless bytes costs less than one more call.
 const MAX_GAP: usize = 16 << 10;

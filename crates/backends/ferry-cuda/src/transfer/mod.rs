@@ -8,8 +8,8 @@ mod staging;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ferry_abi::HostAddr;
 use ferry_device::{DeviceAddr, Op, Rect};
+use ferry_model::HostAddr;
 use merge::{Direction, Memory, Merged, Piece, Run};
 pub use pipeline::Pipe;
 use staging::Staging;

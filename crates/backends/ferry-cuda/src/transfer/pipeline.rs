@@ -6,8 +6,8 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use ferry_abi::HostAddr;
 use ferry_device::cores;
+use ferry_model::HostAddr;
 
 use super::merge::{Direction, Piece};
 use super::{copy_on_host, copy_on_stream};

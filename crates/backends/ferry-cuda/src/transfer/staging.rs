@@ -6,8 +6,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ferry_abi::HostAddr;
 use ferry_device::DeviceAddr;
+use ferry_model::HostAddr;
 
 use super::merge::{Direction, Merged, Piece};
 use super::{copy_on_host, copy_on_stream};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use ferry_abi::Image;
+use ferry_model::Image;
 
 use crate::{Device, DeviceAddr, DeviceError, DeviceInfo, Kernel, Launch, Module, Op, Queue, Rect, Result, Setup};
 

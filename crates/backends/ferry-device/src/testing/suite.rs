@@ -1,6 +1,6 @@
 //! The memory and transfer behaviour that the core relies on. Each back end's tests call [`run`].
 
-use ferry_abi::HostAddr;
+use ferry_model::HostAddr;
 
 use crate::{Device, DeviceAddr, DeviceError, Op, Place, Queue, Rect, Side};
 

@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use ferry_abi::Image;
 use ferry_device::{Device, DeviceAddr, DeviceInfo, Module, Queue, Result, Setup};
+use ferry_model::Image;
 
 use super::connection::Connection;
 use super::module::RemoteModule;

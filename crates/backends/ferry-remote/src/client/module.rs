@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use ferry_abi::{HostAddr, Image, ImageFormat};
 use ferry_device::{DeviceAddr, DeviceError, Kernel, Module, Queue, Result, Setup, Symbol};
+use ferry_model::{HostAddr, Image, ImageFormat};
 
 use super::connection::Connection;
 use super::request::call;

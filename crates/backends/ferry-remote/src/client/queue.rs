@@ -1,7 +1,7 @@
 //! Gathers a construct's copies and its launch into one request.
 
-use ferry_abi::{HostAddr, HostRange};
 use ferry_device::{DeviceAddr, Event, Launch, Op, Place, Queue, Rect, Result};
+use ferry_model::{HostAddr, HostRange};
 
 use super::notes;
 use super::request::{Destination, Request};
@@ -140,12 +140,12 @@ impl Queue for RemoteQueue {
     }
 
     unsafe fn launch(&mut self, launch: Launch<'_>) -> Result<()> {
-        let Launch { kernel, arguments, environment, geometry, .. } = launch;
+        let Launch { kernel, arguments, convention, geometry, .. } = launch;
         self.in_batch = false;
         self.push(&Step::Launch {
             kernel: kernel.0,
             arguments: Bytes::of_words(arguments),
-            environment,
+            convention,
             geometry: *geometry,
         })
     }

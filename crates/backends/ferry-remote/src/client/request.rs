@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ferry_abi::{HostAddr, HostRange};
 use ferry_device::Result;
+use ferry_model::{HostAddr, HostRange};
 
 use super::connection::Connection;
 use super::notes;

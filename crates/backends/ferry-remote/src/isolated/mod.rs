@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 pub use child::{ask_host, serve_isolated};
-use ferry_abi::Image;
 use ferry_device::{Backend, Device, DeviceInfo, Result};
+use ferry_model::Image;
 use ring::{Doorbell, Rings};
 
 use crate::Lost;

@@ -5,8 +5,8 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use ferry_abi::Image;
 use ferry_device::{Backend, Device, DeviceError, DeviceInfo, Result};
+use ferry_model::Image;
 
 use super::channel::{CONTROL, MpiChannel};
 use super::world::{self, World};

@@ -73,7 +73,7 @@ pub fn run_server(rank: u32, libdir: &Path) -> Result<()> {
     let (crash_record, shared) = process::create_shared::<CrashRecord>()
         .map_err(|error| DeviceError::new(format!("cannot start {name}: {error}")))?;
     ignore(&USER_SIGNALS);
-    let mut server = process::run_library(&libdir.join(ferry_abi::SONAMES[0]));
+    let mut server = process::run_library(&libdir.join("libomptarget.so"));
     let status = wait(start(shared.pass_to(process::for_serving(&mut server).arg(ROLE)), libdir)?)?;
     if status.success() && crash_record.was_closing() {
         Ok(())

@@ -7,7 +7,6 @@ use std::sync::OnceLock;
 use super::{Activity, CrashRecord, stdio};
 
 const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGABRT];
-const HANDLER_STACK: usize = 256 << 10;
 
 static CRASH_RECORD: OnceLock<&CrashRecord> = OnceLock::new();
 
@@ -32,10 +31,7 @@ pub fn catch_faults(crash_record: &'static CrashRecord) {
 /// Ties the calling thread's faults to `activity`, an overflow of its stack included.
 pub fn watch_thread(activity: &'static Activity) {
     ACTIVITY.set(Some(activity));
-    let stack = Box::leak(Box::<[u8]>::new_uninit_slice(HANDLER_STACK));
-    let stack = libc::stack_t { ss_sp: stack.as_mut_ptr().cast(), ss_flags: 0, ss_size: HANDLER_STACK };
-    // SAFETY: the stack is never freed.
-    unsafe { libc::sigaltstack(&stack, std::ptr::null_mut()) };
+    ferry_sys::stack::provide_signal_stack();
 }
 
 /// Ends a server with `signal`, after noting the fault for its parent to report. A signal handler may call this.

@@ -10,35 +10,15 @@ mod shared;
 pub mod stdio;
 
 use std::ffi::CString;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use crash::{Activity, CrashRecord};
 pub use faults::{catch_faults, die_of, watch_thread};
 use ferry_device::{DeviceError, Result};
+pub use ferry_sys::files::MappedFiles;
 pub use layout::{block_heap, kernel_stack_size, leave_addresses_of, stack_top};
 pub use shared::{Shared, SharedId, create_shared, inherit_shared};
-
-/// The files that this process has mapped, by their absolute paths. The loader's own names may be relative to a folder
-/// that the program has left.
-pub struct MappedFiles(Vec<(Range<usize>, PathBuf)>);
-
-impl MappedFiles {
-    pub fn read() -> Self {
-        let mapping = |line: &str| {
-            let (start, end) = line.split_once(' ')?.0.split_once('-')?;
-            let [start, end] = [start, end].map(|address| usize::from_str_radix(address, 16).ok());
-            Some((start?..end?, line[line.find('/')?..].into()))
-        };
-        let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-        Self(String::from_utf8_lossy(&maps).lines().filter_map(mapping).collect())
-    }
-
-    pub fn at(&self, address: usize) -> Option<&Path> {
-        self.0.iter().find(|(range, _)| range.contains(&address)).map(|(_, path)| &**path)
-    }
-}
 
 /// The path that the x86-64 ABI gives the dynamic loader.
 const USUAL_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";

@@ -6,8 +6,8 @@ use std::ffi::{CStr, CString};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
 
-use ferry_abi::Image;
-use ferry_device::{Device, DeviceError, DeviceNum, Kernel, Module, Result, Setup};
+use ferry_device::{Device, DeviceNum, Kernel, Module, Result, Setup};
+use ferry_model::Image;
 
 use crate::wire::malformed;
 use crate::{libraries, unpoisoned};
@@ -32,10 +32,6 @@ pub struct Modules {
     kernels: RwLock<Vec<Option<KnownKernel>>>,
 }
 
-pub fn parse(image: &[u8]) -> Result<Image<'_>> {
-    Image::parse(image).map_err(|error| DeviceError::new(error.to_string()))
-}
-
 fn add<T>(list: &RwLock<Vec<Option<T>>>, value: T) -> u64 {
     let mut list = unpoisoned(list.write());
     list.push(Some(value));
@@ -49,7 +45,7 @@ impl Modules {
         }
         DEVICE_COUNT.store(setup.device_count, Relaxed);
         libraries::provide(libraries, image);
-        let module = device.stage(&parse(image)?, setup)?;
+        let module = device.stage(&Image::new(image), setup)?;
         module.open()?;
         Ok(add(&self.modules, module))
     }

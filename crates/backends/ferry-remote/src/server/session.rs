@@ -3,11 +3,11 @@
 use std::convert::Infallible;
 use std::ffi::CStr;
 
-use ferry_abi::{Geometry, HostAddr};
 use ferry_device::{DeviceAddr, DeviceError, DeviceNum, Launch, Op, Result, Setup, pool};
+use ferry_model::{Convention, Geometry, HostAddr};
 
+use super::Server;
 use super::transfers::Transfers;
-use super::{Server, modules};
 use crate::channel::Channel;
 use crate::process::{Activity, stdio};
 use crate::wire::{self, Answer, Bytes, PIECE, Reply, Step, malformed};
@@ -100,8 +100,8 @@ impl<'a> Session<'a> {
             Step::MoveRows { to, from, width, count } => work.move_rows(to, from, width, count),
             Step::SendTo { peer, from, len } => work.send(&mut *self.channel.to_peer(peer)?, at(from), len)?,
             Step::ReceiveFrom { peer, to, len } => work.receive(&mut *self.channel.to_peer(peer)?, at(to), len)?,
-            Step::Launch { kernel, arguments, environment, geometry } => {
-                self.launch(kernel, arguments, environment, &geometry)?;
+            Step::Launch { kernel, arguments, convention, geometry } => {
+                self.launch(kernel, arguments, convention, &geometry)?;
             }
             Step::Mark => {
                 work.finish();
@@ -113,10 +113,10 @@ impl<'a> Session<'a> {
     }
 
     #[inline]
-    fn launch(&mut self, id: u64, arguments: Bytes<'_>, environment: Option<usize>, geometry: &Geometry) -> Result<()> {
+    fn launch(&mut self, id: u64, arguments: Bytes<'_>, convention: Convention, geometry: &Geometry) -> Result<()> {
         self.arguments.clear();
         self.arguments.extend(arguments.words()?);
-        if environment.is_some_and(|index| index >= self.arguments.len()) {
+        if convention != Convention::Plain && self.arguments.is_empty() {
             return Err(malformed("the launch environment is not among the arguments"));
         }
         self.work.submit();
@@ -127,7 +127,7 @@ impl<'a> Session<'a> {
             kernel.handle
         })?;
         self.activity.begin();
-        let launch = Launch { kernel, arguments: &mut self.arguments, environment, geometry, nowait: false };
+        let launch = Launch { kernel, arguments: &mut self.arguments, convention, geometry, nowait: false };
         // SAFETY: the client's caller promised that these are the kernel's arguments.
         self.work.attempt(|queue| unsafe { queue.launch(launch) });
         Ok(())
@@ -161,7 +161,7 @@ impl<'a> Session<'a> {
                     device.trim();
                     Answer::Nothing
                 }
-                Step::Fit { .. } => Answer::Number(device.fit(&modules::parse(&image)?)?.into()),
+                Step::Fit { .. } => Answer::Number(device.fit(&ferry_model::Image::new(&image))?.into()),
                 Step::Load { libraries, number, device_count, .. } => {
                     let setup = Setup { number: DeviceNum(number), device_count };
                     Answer::Number(modules.load(device, &mut image, libraries.0, setup)?)

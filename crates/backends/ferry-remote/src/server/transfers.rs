@@ -3,8 +3,8 @@
 //! Every host range that the queue gets is in the request or in one of these buffers, none of which changes before
 //! [`Transfers::finish`]. The client's caller vouches for the device ranges.
 
-use ferry_abi::HostAddr;
 use ferry_device::{DeviceAddr, DeviceError, Op, Place, Queue, Rect, Result, Side};
+use ferry_model::HostAddr;
 
 use crate::channel::Channel;
 use crate::wire::{FULL, PIECE, Rows, malformed};

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use ferry_abi::{Geometry, Image};
 use ferry_device::testing::MemoryDevice;
 use ferry_device::{
     Device, DeviceAddr, DeviceError, DeviceInfo, Kernel, Launch, Module, Op, Place, Queue, Rect, Result, Setup, Symbol,
 };
+use ferry_model::{Convention, Geometry, Image};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -124,7 +124,7 @@ impl Queue for Lenient {
 
     unsafe fn launch(&mut self, launch: Launch<'_>) -> Result<()> {
         assert_eq!(launch.kernel, Kernel(77));
-        launch.environment.inspect(|&index| launch.arguments[index] = 0);
+        launch.convention.environment(launch.arguments.len()).inspect(|&index| launch.arguments[index] = 0);
         Ok(())
     }
 
@@ -163,7 +163,7 @@ fn every_step() -> Vec<Step<'static>> {
         Step::UploadRows { to: rows, width: 4, data },
         Step::DownloadRows { from: rows, width: 4, count: 5 },
         Step::MoveRows { to: rows, from: rows, width: 4, count: 5 },
-        Step::Launch { kernel: 0, arguments: data, environment: Some(1), geometry },
+        Step::Launch { kernel: 0, arguments: data, convention: Convention::EnvironmentLast, geometry },
         Step::Mark,
         Step::Release { address: 1, len: 9, align: 16 },
         Step::Trim,

@@ -4,19 +4,19 @@
 //! question. Nodes live in two vectors and are reused, so a table of steady size never allocates, which the standard
 //! `BTreeMap` cannot promise. Unused keys are `usize::MAX`, which lets a search run without branches.
 //!
-//! A construct looks a range up and then adds or removes it, and a mapper visits neighbours. A [`Finger`] lets the later
+//! A construct looks a range up and then adds or removes it, and a mapper visits neighbours. A [`Cursor`] lets the later
 //! steps skip the descent.
 
 mod node;
 #[cfg(test)]
 mod tests;
 
-use ferry_abi::{HostAddr, HostRange};
+use ferry_model::{HostAddr, HostRange};
 use node::{Arena, FAN, Leaf, NONE, Node, Slot};
 
 /// The leaf in which a search last ended. It is only a hint, so any value will do.
 #[derive(Clone, Copy, Default)]
-pub struct Finger(u32);
+pub struct Cursor(u32);
 
 pub struct RangeMap<V> {
     leaves: Arena<Leaf<V>>,
@@ -41,14 +41,14 @@ impl<V: Copy + Default> Default for RangeMap<V> {
 impl<V: Copy + Default> RangeMap<V> {
     /// The leaf that `key` belongs in.
     #[inline(always)]
-    fn leaf_of(&self, key: usize, finger: &mut Finger) -> u32 {
+    fn leaf_of(&self, key: usize, cursor: &mut Cursor) -> u32 {
         if self.height == 0 {
             return self.root;
         }
-        if !self.leaves.nodes.get(finger.0 as usize).is_some_and(|leaf| leaf.surely_covers(key)) {
-            finger.0 = self.descend(key);
+        if !self.leaves.nodes.get(cursor.0 as usize).is_some_and(|leaf| leaf.surely_covers(key)) {
+            cursor.0 = self.descend(key);
         }
-        finger.0
+        cursor.0
     }
 
     #[inline(always)]
@@ -77,9 +77,9 @@ impl<V: Copy + Default> RangeMap<V> {
 
     /// The first range that ends above `address`.
     #[inline(always)]
-    pub fn first_above(&self, address: HostAddr, finger: &mut Finger) -> Option<(HostRange, V)> {
+    pub fn first_above(&self, address: HostAddr, cursor: &mut Cursor) -> Option<(HostRange, V)> {
         let key = address.0.saturating_add(1);
-        let leaf = &self.leaves[self.leaf_of(key, finger)];
+        let leaf = &self.leaves[self.leaf_of(key, cursor)];
         match leaf.node.rank(key) {
             at if at < leaf.node.len => Some(leaf.entry(at)),
             _ => self.leaves.nodes.get(leaf.next as usize).map(|next| next.entry(0)),
@@ -120,9 +120,9 @@ impl<V: Copy + Default> RangeMap<V> {
 
     /// `range` must not be empty, and must overlap no other.
     #[inline]
-    pub fn insert(&mut self, range: HostRange, value: V, finger: &mut Finger) {
+    pub fn insert(&mut self, range: HostRange, value: V, cursor: &mut Cursor) {
         let (key, slot) = (range.end.0, Slot { begin: range.begin, value });
-        let leaf = self.leaf_of(key, finger);
+        let leaf = self.leaf_of(key, cursor);
         match &mut self.leaves[leaf].node {
             node if node.len < FAN => node.insert(node.rank(key), key, slot),
             _ => self.insert_and_split(key, slot),
@@ -179,8 +179,8 @@ impl<V: Copy + Default> RangeMap<V> {
 
     /// `range` must be in the map.
     #[inline]
-    pub fn remove(&mut self, range: HostRange, finger: &mut Finger) {
-        let (key, leaf) = (range.end.0, self.leaf_of(range.end.0, finger));
+    pub fn remove(&mut self, range: HostRange, cursor: &mut Cursor) {
+        let (key, leaf) = (range.end.0, self.leaf_of(range.end.0, cursor));
         let node = &mut self.leaves[leaf].node;
         debug_assert_eq!(node.keys[node.rank(key)], key);
         node.remove(node.rank(key));
@@ -192,10 +192,10 @@ impl<V: Copy + Default> RangeMap<V> {
     /// Removes the first `count` ranges that end above `address`.
     #[inline(never)]
     pub fn remove_from(&mut self, address: HostAddr, count: u32) {
-        let (mut address, finger) = (address, &mut Finger::default());
+        let (mut address, cursor) = (address, &mut Cursor::default());
         for _ in 0..count {
-            let Some((range, _)) = self.first_above(address, finger) else { return };
-            self.remove(range, finger);
+            let Some((range, _)) = self.first_above(address, cursor) else { return };
+            self.remove(range, cursor);
             address = range.end;
         }
     }

@@ -1,6 +1,6 @@
 //! The tree's nodes, and the vectors that hold them.
 
-use ferry_abi::{HostAddr, HostRange};
+use ferry_model::{HostAddr, HostRange};
 
 pub const FAN: usize = 32;
 pub const NONE: u32 = u32::MAX;

@@ -11,21 +11,21 @@ fn cell(number: usize) -> HostRange {
 /// Toggles cells in the given order, and compares with a set after each step.
 fn check(order: impl Iterator<Item = usize>) {
     let (mut map, mut model) = (RangeMap::<usize>::default(), BTreeSet::new());
-    // One finger follows the changes. The other is used seldom, so its leaf is often split, joined or reused.
-    let [mut near, mut stale] = [Finger::default(); 2];
+    // One cursor follows the changes. The other is used seldom, so its leaf is often split, joined or reused.
+    let [mut near, mut stale] = [Cursor::default(); 2];
     for (step, number) in order.enumerate() {
-        let finger = if step % 97 == 0 { &mut stale } else { &mut near };
+        let cursor = if step % 97 == 0 { &mut stale } else { &mut near };
         if model.insert(number) {
-            map.insert(cell(number), number, finger);
+            map.insert(cell(number), number, cursor);
         } else {
             model.remove(&number);
-            map.remove(cell(number), finger);
+            map.remove(cell(number), cursor);
         }
         let probe = number.saturating_sub(3);
         let entry = |&number: &usize| (cell(number), number);
         assert!(map.from(cell(probe).begin + 11).take(6).eq(model.range(probe..).map(entry).take(6)));
-        for mut finger in [near, stale] {
-            assert_eq!(map.first_above(cell(probe).begin, &mut finger), model.range(probe..).map(entry).next());
+        for mut cursor in [near, stale] {
+            assert_eq!(map.first_above(cell(probe).begin, &mut cursor), model.range(probe..).map(entry).next());
         }
         assert!(map.below(cell(number).end).take(3).eq(model.range(..=number).rev().map(entry).take(3)));
     }

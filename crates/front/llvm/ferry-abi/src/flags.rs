@@ -1,6 +1,7 @@
-//! The flag words of list items, `requires` directives and offload entries.
+//! The flag words of list items and offload entries.
 
 use bitflags::bitflags;
+use ferry_model::MapFlags;
 
 bitflags! {
     /// The map type word of one list item.
@@ -44,18 +45,35 @@ impl MapType {
     pub fn parent(self) -> Option<usize> {
         ((self.bits() >> Self::MEMBER_SHIFT) as usize).checked_sub(1)
     }
-}
 
-bitflags! {
-    /// The clauses of `#pragma omp requires`.
-    #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-    pub struct Requires: u64 {
-        /// The unit has target regions and no requirement. Clang sends this up to version 18.
-        const NONE = 0x1;
-        const REVERSE_OFFLOAD = 0x2;
-        const UNIFIED_ADDRESS = 0x4;
-        const UNIFIED_SHARED_MEMORY = 0x8;
-        const DYNAMIC_ALLOCATORS = 0x10;
+    /// The flags that mean the same to the core. They have the same bits there, so this is one mask.
+    #[inline(always)]
+    pub(crate) fn decode(self) -> MapFlags {
+        const SHARED: u64 = {
+            let pairs = [
+                (MapType::TO, MapFlags::TO),
+                (MapType::FROM, MapFlags::FROM),
+                (MapType::ALWAYS, MapFlags::ALWAYS),
+                (MapType::DELETE, MapFlags::DELETE),
+                (MapType::TARGET_PARAM, MapFlags::ARGUMENT),
+                (MapType::RETURN_PARAM, MapFlags::USE_DEVICE),
+                (MapType::PRIVATE, MapFlags::PRIVATE),
+                (MapType::IMPLICIT, MapFlags::IMPLICIT),
+                (MapType::CLOSE, MapFlags::CLOSE),
+                (MapType::PRESENT, MapFlags::PRESENT),
+                (MapType::OMPX_HOLD, MapFlags::HOLD),
+                (MapType::ATTACH, MapFlags::ATTACH),
+                (MapType::FB_NULLIFY, MapFlags::OR_NULL),
+            ];
+            let (mut mask, mut index) = (0, 0);
+            while index < pairs.len() {
+                assert!(pairs[index].0.bits() == pairs[index].1.bits() as u64);
+                (mask, index) = (mask | pairs[index].0.bits(), index + 1);
+            }
+            mask
+        };
+        let member = if self.intersects(Self::MEMBER_OF) { MapFlags::MEMBER } else { MapFlags::empty() };
+        MapFlags::from_bits_retain((self.bits() & SHARED) as u16) | member
     }
 }
 

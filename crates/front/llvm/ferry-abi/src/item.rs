@@ -1,121 +1,90 @@
-//! One list item, and what its flags mean.
+//! Decodes one position of a construct's arrays, or what a `declare mapper` function pushes in its place.
 
-use crate::clauses::RawItem;
-use crate::{HostAddr, HostRange, Location, MapType, Name};
+use std::ffi::{c_char, c_void};
 
-/// What a list item asks of the runtime.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    /// Host bytes to map, unmap or update.
-    Storage,
-    /// A section of length zero: it finds a mapping and never makes one.
-    Pointer,
-    /// A variable that its mapper maps piece by piece. Only its device address is wanted.
-    Mapped,
-    /// A kernel argument that is passed by value, in `base`.
-    Literal,
-    /// Storage that lives for one kernel.
-    Private,
-    /// A private copy of the pointer or descriptor at `slot`, with its first word translated.
-    PrivatePointer,
-    /// Attach the pointer or descriptor at `slot` to the storage at `begin`.
-    Attach,
-    /// The word at `slot` in a lambda's closure refers to `begin`.
-    Capture,
-    /// A strided section; `len` is its index for [`Items::strided`].
-    Strided,
-    /// A section whose length, in `len`, is below zero.
-    Negative,
-    /// A strided section whose place the compiler did not send.
-    Undecodable,
-}
+use ferry_model::{ConstructKind, HostAddr, Item, Items, Location, MapFlags, Name, Role};
 
-#[derive(Debug, Clone, Copy)]
-pub struct Item {
-    pub role: Role,
-    /// Whether a mapper made this item.
-    pub from_mapper: bool,
-    /// The position in the compiler's arrays of this item, or of the one that it came from.
+use crate::flags::MapType;
+use crate::layout::{MapArrays, Mapper};
+use crate::notation::NOTATION;
+
+/// One position of the arrays.
+#[derive(Clone, Copy)]
+pub struct RawItem {
     pub index: u32,
-    pub flags: MapType,
-    /// The address that the program reaches the item through: a pointer's value, or the start of a struct.
     pub base: HostAddr,
     pub begin: HostAddr,
-    pub len: usize,
-    /// Where the pointer to this item is stored, if it is to be attached. Otherwise null.
-    pub slot: HostAddr,
+    pub size: i64,
+    pub flags: MapType,
     pub name: Name,
 }
 
-impl Item {
-    /// An item that maps `range`, or looks it up if it is empty.
-    pub fn new(range: HostRange, flags: MapType) -> Self {
-        Self {
-            role: if range.is_empty() { Role::Pointer } else { Role::Storage },
-            from_mapper: false,
-            index: 0,
-            flags,
-            base: range.begin,
-            begin: range.begin,
-            len: range.len(),
-            slot: HostAddr::NULL,
-            name: Name::default(),
+impl RawItem {
+    /// # Safety
+    /// The arrays must be a compiler's, and have this position.
+    #[inline(always)]
+    pub unsafe fn read(arrays: &MapArrays, index: usize) -> Self {
+        // SAFETY: each array that is not null has the position, and a name is a constant of its library.
+        unsafe {
+            let name = if arrays.names.is_null() { std::ptr::null() } else { *arrays.names.add(index) };
+            Self {
+                index: index as u32,
+                base: *arrays.bases.add(index),
+                begin: *arrays.begins.add(index),
+                size: *arrays.sizes.add(index),
+                flags: *arrays.types.add(index),
+                name: Name::new(name, &NOTATION),
+            }
         }
-    }
-
-    #[inline]
-    pub fn range(&self) -> HostRange {
-        HostRange::new(self.begin, self.len)
-    }
-
-    /// Where the bytes of a private item come from.
-    #[inline]
-    pub fn private_source(&self) -> HostAddr {
-        if self.role == Role::PrivatePointer { self.slot } else { self.begin }
-    }
-
-    /// Whether the item is a section of a null pointer.
-    #[inline]
-    pub fn is_null(&self) -> bool {
-        !self.begin.is_readable() || (self.base.is_null() && !self.flags.contains(MapType::RETURN_PARAM))
-    }
-
-    /// Whether the item is part of a struct that another item of the construct spans.
-    #[inline]
-    pub fn is_member(&self) -> bool {
-        self.flags.intersects(MapType::MEMBER_OF) && !self.flags.contains(MapType::PTR_AND_OBJ)
     }
 
     /// # Safety
     /// On entry, the base of an item that attaches a pointer must be readable.
     #[inline(always)]
-    pub(crate) unsafe fn decode(raw: RawItem, direction: Direction, location: Location) -> Self {
-        let RawItem { index, base, begin, size, flags, name } = raw;
-        let (mut role, mut base, mut slot, mut len) =
-            (if size == 0 { Role::Pointer } else { Role::Storage }, base, HostAddr::NULL, size as usize);
+    pub unsafe fn decode(self, kind: ConstructKind, location: Location) -> Item {
+        let Self { index, base, begin, size, flags, name } = self;
+        let mut item = Item {
+            role: if size == 0 { Role::Pointer } else { Role::Storage },
+            from_mapper: false,
+            index,
+            flags: flags.decode(),
+            base,
+            begin,
+            len: size as usize,
+            slot: HostAddr::NULL,
+            name,
+        };
         if flags.contains(MapType::LITERAL) {
-            role = Role::Literal;
+            item.role = Role::Literal;
             if flags.contains(MapType::PTR_AND_OBJ) {
-                (role, slot, base) = (Role::Capture, base, begin);
+                (item.role, item.slot, item.base) = (Role::Capture, base, begin);
             }
-        } else if flags.intersects(MapType::PRIVATE | MapType::ATTACH | MapType::PTR_AND_OBJ) || size < 0 {
+        } else if flags.intersects(MapType::PRIVATE | MapType::ATTACH | MapType::PTR_AND_OBJ)
+            || size < 0
+            || base.is_null()
+        {
             match (flags.contains(MapType::PRIVATE), flags.contains(MapType::ATTACH)) {
-                (true, true) => role = Role::PrivatePointer,
-                (true, false) => role = Role::Private,
-                (false, true) => role = Role::Attach,
+                (true, true) => item.role = Role::PrivatePointer,
+                (true, false) => item.role = Role::Private,
+                (false, true) => item.role = Role::Attach,
                 (false, false) => {}
             }
             if flags.intersects(MapType::ATTACH | MapType::PTR_AND_OBJ) {
                 // The holder of a pointer may be freed by the time of its exit, and null is no holder at all.
-                let readable = direction == Direction::Enter && base.is_readable();
-                // SAFETY: the caller's promise.
-                (slot, base) = (base, if readable { unsafe { base.read_pointer() } } else { begin });
+                let readable = matches!(kind, ConstructKind::Target | ConstructKind::Enter) && base.is_readable();
+                // SAFETY: on entry, the program has just read this pointer itself.
+                (item.slot, item.base) = (base, if readable { unsafe { base.read_pointer() } } else { begin });
             }
             if size < 0 {
-                (role, len) = negative(role, len, name, location);
+                (item.role, item.len) = negative(item.role, item.len, name, location);
+            }
+            // Flang maps an optional argument that is absent with its full size, at address zero. The data of an
+            // allocatable or a pointer is told apart by its descriptor.
+            if base.is_null() && item.base.is_null() && size != 0 && name.is_fortran() {
+                item.flags |= MapFlags::OMITTED;
             }
         }
-        Self { role, from_mapper: false, index, flags, base, begin, len, slot, name }
+        item
     }
 }
 
@@ -129,10 +98,51 @@ fn negative(role: Role, len: usize, name: Name, location: Location) -> (Role, us
     }
 }
 
-/// Which call the items came with. A `target` construct enters.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
-    Enter,
-    Exit,
-    Update,
+/// The handle that a running mapper passes to `__tgt_push_mapper_component`.
+pub struct Expansion<'a> {
+    items: &'a mut Items,
+    parent: RawItem,
+    kind: ConstructKind,
+    location: Location,
+}
+
+/// # Safety
+/// `mapper` must be the mapper that the compiler passed with `parent`.
+#[inline(never)]
+pub unsafe fn expand(items: &mut Items, mapper: Mapper, parent: RawItem, kind: ConstructKind, location: Location) {
+    let mut expansion = Expansion { items, parent, kind, location };
+    let handle = (&raw mut expansion).cast::<c_void>();
+    // SAFETY: the item has the mapper's type. Pushes without a name take the parent's, so the mapper needs none.
+    unsafe { mapper(handle, parent.base, parent.begin, parent.size, parent.flags, std::ptr::null()) };
+}
+
+impl Expansion<'_> {
+    /// The variable whose mapper is running, and its directive.
+    pub fn subject(&self) -> (Name, Location) {
+        (self.parent.name, self.location)
+    }
+
+    /// # Safety
+    /// The arguments must be those of a call from the running mapper.
+    #[inline]
+    pub unsafe fn push(&mut self, base: HostAddr, begin: HostAddr, size: i64, flags: MapType, name: *const c_char) {
+        let parent = &self.parent;
+        // Compilers drop the clause's modifiers from what its mapper pushes.
+        let modifiers = MapType::ALWAYS | MapType::DELETE | MapType::PRESENT | MapType::OMPX_HOLD | MapType::CLOSE;
+        let mut flags = (flags | parent.flags & modifiers) - (MapType::TARGET_PARAM | MapType::RETURN_PARAM);
+        if (begin, size) == (parent.begin, parent.size) {
+            // The item for a whole array is marked implicit even when the clause was written out.
+            flags.set(MapType::IMPLICIT, parent.flags.contains(MapType::IMPLICIT));
+        }
+        // SAFETY: a mapper passes its static name or null, and pointers that it has just read through.
+        let mut item = unsafe {
+            let name = Name::new(name, &NOTATION).or(parent.name);
+            RawItem { index: parent.index, base, begin, size, flags, name }.decode(self.kind, self.location)
+        };
+        if item.role == Role::Pointer {
+            // An empty member has nothing that could be present.
+            item.flags -= MapFlags::PRESENT;
+        }
+        self.items.push(Item { from_mapper: true, ..item });
+    }
 }

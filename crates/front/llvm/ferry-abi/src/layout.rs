@@ -2,7 +2,9 @@
 
 use std::ffi::{c_char, c_void};
 
-use crate::{HostAddr, MapType};
+use ferry_model::HostAddr;
+
+use crate::flags::MapType;
 
 /// The argument of `__tgt_register_lib`.
 #[repr(C)]
@@ -94,7 +96,7 @@ pub struct KernelArgsV1 {
     pub trip_count: u64,
 }
 
-/// The argument block of `__tgt_target_kernel` in versions 2 to 4.
+/// The argument block of `__tgt_target_kernel` in versions 2 to 5.
 #[repr(C)]
 pub struct KernelArgs {
     pub head: KernelArgsV1,
@@ -105,8 +107,12 @@ pub struct KernelArgs {
 }
 
 impl KernelArgs {
-    pub const NEWEST: u32 = 4;
+    pub const NEWEST: u32 = 5;
     pub const NOWAIT: u64 = 1;
+    /// Two bits: 0 to abort, 1 for null and 2 for default memory.
+    pub const FALLBACK_SHIFT: u32 = 2;
+    /// The teams and threads are to be taken as they are.
+    pub const EXACT: u64 = 1 << 6;
 }
 
 /// One dimension of a strided update.

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::ffi::CString;
 
 use ferry_abi::layout::{BinaryDescriptor, Ident, MapArrays};
-use ferry_abi::{
-    AbiError, Clauses, Direction, EntryKind, HostAddr, Image, Items, Library, Location, MAX_DIMENSIONS, MapType, Name,
+use ferry_abi::notation::{NOTATION, location};
+use ferry_abi::{Clauses, Dialect, Dialects, MapType, Registration, compiler_versions, container};
+use ferry_model::{
+    ConstructKind, DecodeError, Directive, EntryKind, HostAddr, Items, Library, Location, MAX_DIMENSIONS, Name,
     Position, Requires, Role,
 };
 use proptest::collection::vec;
@@ -38,17 +40,24 @@ fn jumble() -> impl Strategy<Value = CString> {
     vec(select(pieces), 0..14).prop_map(|pieces| CString::new(pieces.concat()).unwrap())
 }
 
-fn library(words: &[u64], len: usize) -> Result<Library<'static>, AbiError> {
+fn library(words: &[u64], len: usize) -> Result<Library<'static>, DecodeError> {
     let entries_begin = words.as_ptr().cast::<u8>();
     let entries_end = entries_begin.wrapping_add(len);
     // SAFETY: the table has at least `len` bytes, and its names are live.
     unsafe {
-        Library::decode(&BinaryDescriptor { image_count: 0, images: std::ptr::null(), entries_begin, entries_end })
+        Registration::decode(&BinaryDescriptor { image_count: 0, images: std::ptr::null(), entries_begin, entries_end })
+            .map(|it| it.library)
     }
 }
 
 /// Decodes an update whose last item is strided. The records are followed by the rest of a stack frame.
-fn update(before: &[(usize, i64)], size: i64, records: &[[u64; 3]], frame: [u64; 3]) -> Result<Items, AbiError> {
+fn update(
+    dialect: Dialect,
+    before: &[(usize, i64)],
+    size: i64,
+    records: &[[u64; 3]],
+    frame: [u64; 3],
+) -> Result<Items, DecodeError> {
     let memory = [records, &[frame; MAX_DIMENSIONS + 2]].concat();
     let parent = if before.is_empty() { MapType::empty() } else { MapType::member_of(0) };
     let mut bases = vec![HostAddr(BASE); before.len() + 1];
@@ -58,10 +67,15 @@ fn update(before: &[(usize, i64)], size: i64, records: &[[u64; 3]], frame: [u64;
     types[0] = MapType::empty();
     types[before.len()] = parent | MapType::TO | MapType::NON_CONTIG;
     let arrays = MapArrays::plain(bases.as_mut_ptr(), begins.as_ptr(), sizes.as_ptr(), types.as_ptr());
-    let mut items = Items::default();
+    static DIALECTS: Dialects = Dialects::new();
+    let (mut items, library) = (Items::default(), HostAddr::of(types.as_ptr()));
+    DIALECTS.add(library, library.0..library.0 + 1, dialect);
     // SAFETY: the arrays have one length, and an update reads no host data.
-    unsafe { items.decode(&Clauses { count: types.len(), arrays }, Direction::Update, Location::default()) }?;
-    Ok(items)
+    let clauses =
+        unsafe { Clauses::new(ConstructKind::Update, (types.len(), arrays), Location::default(), false, &DIALECTS) };
+    let decoded = clauses.decode(&mut items);
+    DIALECTS.remove(library);
+    decoded.map(|()| items)
 }
 
 /// One dimension of a section: `[offset:count:step]` of an extent that is `spare` longer than it must be.
@@ -97,8 +111,8 @@ proptest! {
     #[test]
     fn a_container_holds_any_payload(payload in payload()) {
         let bytes = container(&payload);
-        prop_assert_eq!(Image::parse(&bytes).unwrap().bytes, &payload);
-        prop_assert_eq!(Image::find_all(&bytes.repeat(3)).len(), 3);
+        prop_assert_eq!(container::image(&bytes).unwrap().bytes, &payload);
+        prop_assert_eq!(container::find_all(&bytes.repeat(3)).len(), 3);
     }
 
     #[test]
@@ -108,10 +122,10 @@ proptest! {
             bytes[8 * field..][..8].copy_from_slice(&word.to_le_bytes());
         }
         for bytes in [&bytes[..], &bytes[..cut.index(bytes.len())]] {
-            for image in Image::find_all(bytes).into_iter().chain(Image::parse(bytes)) {
+            for image in container::find_all(bytes).into_iter().chain(container::image(bytes)) {
                 let (inner, outer) = (image.bytes.as_ptr_range(), bytes.as_ptr_range());
                 prop_assert!(outer.start <= inner.start && inner.end <= outer.end);
-                prop_assert!(image.clang_version().is_none() && image.functions().is_none_or(|names| names.len() < 3));
+                prop_assert!(compiler_versions(image.bytes).is_empty() && image.functions().is_none_or(|names| names.len() < 3));
             }
         }
     }
@@ -134,7 +148,7 @@ proptest! {
                 }
                 None => {
                     requires = Requires::UNIFIED_SHARED_MEMORY;
-                    (0, 0, 0x10, requires.bits())
+                    (0, 0, 0x10, 8)
                 }
             };
             let name = HostAddr::of(name.as_ptr()).0 as u64;
@@ -162,7 +176,7 @@ proptest! {
             .map(|(first, second)| CString::new(format!(";{first};{second};{line};{column};;")).unwrap());
         let ident = Ident { reserved: 0, flags: 2, reserved_too: 0, text_len: 0, text: place.as_ptr() };
         // SAFETY: both texts outlive their use.
-        let (location, name) = unsafe { (Location::new(&ident), Name::new(name.as_ptr())) };
+        let (location, name) = unsafe { (location(&ident), Name::new(name.as_ptr(), &NOTATION)) };
         prop_assert_eq!(name.expression(), Some(word.clone()));
         prop_assert_eq!(location.position(), Some(Position { file, function: word, line, column }));
     }
@@ -171,10 +185,10 @@ proptest! {
     fn any_text_will_do_as_a_position_or_a_name(text in jumble()) {
         let ident = Ident { reserved: 0, flags: 2, reserved_too: 0, text_len: 0, text: text.as_ptr() };
         // SAFETY: the text outlives its use.
-        let (location, name) = unsafe { (Location::new(&ident), Name::new(text.as_ptr())) };
+        let (location, name) = unsafe { (location(&ident), Name::new(text.as_ptr(), &NOTATION)) };
         prop_assert!(location.position_of(name).into_iter().chain(name.declaration()).all(|it| it.line != 0));
         prop_assert_ne!(name.expression(), Some(String::new()));
-        prop_assert!(Position::of_flang_kernel(&text, [name]).is_none_or(|it| it.column == 0));
+        prop_assert!(Position::of_kernel(&text, [name]).is_none_or(|it| it.column == 0));
     }
 
     #[test]
@@ -183,8 +197,10 @@ proptest! {
         element in select(&[1_u64, 2, 4, 8, 24][..]),
         encoding in select(&[Encoding::RecordCount, Encoding::InnermostBytes, Encoding::ByteOffsets][..]),
         frame in select(&[[0; 3], [u64::MAX; 3], [0x7fff_0000_0000; 3]][..]),
+        is_signed in prop::bool::weighted(0.7),
     ) {
-        prop_assume!(encoding != Encoding::ByteOffsets || element > 1);
+        prop_assume!(is_signed || element > 1);
+        let signed = if encoding == Encoding::ByteOffsets { Dialect::Since23 } else { Dialect::UpTo22 };
         let (mut unit, mut records, mut bytes) = (element, vec![[0, 1, element]], BTreeSet::from_iter(0..element));
         for (depth, subscript) in subscripts.iter_mut().rev().enumerate() {
             if depth > 0 && subscript.offset > 0 && encoding != Encoding::ByteOffsets {
@@ -204,7 +220,7 @@ proptest! {
         // A length of a few bytes that counts the records up to a dimension of one element cannot be told from a count.
         let lookalike = records.get(size as usize - 1).is_some_and(|it| it[0] == 0 && (it[1] == 1 || it[2] == 1));
         prop_assume!(encoding != Encoding::InnermostBytes || !lookalike);
-        let items = update(&[], size as i64, &records, frame).unwrap();
+        let items = update(if is_signed { signed } else { Dialect::Unknown }, &[], size as i64, &records, frame).unwrap();
         let moved = items.strided(&items[0]).runs().flat_map(|run| (run.begin.0..run.end.0).map(|at| (at - BASE) as u64));
         prop_assert_eq!(moved.collect::<Vec<_>>(), Vec::from_iter(bytes), "{:?}", records);
     }
@@ -218,13 +234,13 @@ proptest! {
     ) {
         let members: Vec<_> = members.into_iter().map(|(begin, size)| (begin as usize, size as i64)).collect();
         let size = size.unwrap_or(records.len() as u64 + 1) as i64;
-        match update(&members, size, &[&records[..], &[[0, 1, element]]].concat(), [0; 3]) {
+        match update(Dialect::UpTo22, &members, size, &[&records[..], &[[0, 1, element]]].concat(), [0; 3]) {
             Ok(items) => {
                 for shape in items.iter().filter(|item| item.role == Role::Strided).map(|item| items.strided(item)) {
                     prop_assert!(shape.runs().take(100).all(|run| shape.extent().covers(run)));
                 }
             }
-            Err(error) => prop_assert_eq!(error, AbiError::Malformed("strided update")),
+            Err(error) => prop_assert_eq!(error.what, "the program's strided update is malformed"),
         }
     }
 }

@@ -4,7 +4,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-use ferry_cpu::pages::{self, HUGE};
+use ferry_sys::pages::{self, HUGE};
 
 /// The TLB covers smaller blocks on small pages, which need no zeroes beyond what is used.
 const LARGE: usize = 2 * HUGE;
@@ -17,19 +17,19 @@ static ALLOCATOR: Allocator = Allocator;
 // SAFETY: a block's size alone says where it came from, and a huge page is aligned enough for any type of ours.
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: `GlobalAlloc` is never asked for an empty block.
         if layout.size() >= LARGE { pages::map(layout.size()) } else { unsafe { System.alloc(layout) } }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the block is live, and its size says which of the two it came from.
         unsafe {
             if layout.size() >= LARGE { pages::unmap(block, layout.size()) } else { System.dealloc(block, layout) }
         }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the block is live, and its size says which of the two it came from.
         unsafe {
             match (layout.size() >= LARGE, size >= LARGE) {
                 (false, false) => System.realloc(block, layout, size),

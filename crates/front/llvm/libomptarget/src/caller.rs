@@ -1,11 +1,9 @@
 //! Where the program has called into this library. The stack is read on demand, so that exports need not keep it.
 
 use std::cell::Cell;
-use std::ffi::c_void;
 
-use ferry_abi::{HostAddr, HostRange};
-
-use crate::stack;
+use ferry_model::{HostAddr, HostRange};
+use ferry_sys::stack;
 
 thread_local! {
     /// The caller of the `_async` routine whose task this thread is running.
@@ -15,7 +13,6 @@ thread_local! {
 /// The return address of the innermost export on this thread's stack. It takes about a microsecond.
 pub fn caller() -> HostAddr {
     unsafe extern "C" {
-        fn _Unwind_GetIP(frame: *mut c_void) -> HostAddr;
         /// The linker puts these at the start of the library and at the end of its code.
         static __ehdr_start: u8;
         static _etext: u8;
@@ -24,8 +21,7 @@ pub fn caller() -> HostAddr {
     let mut found = DEFERRED.get();
     if found.is_null() {
         stack::walk(&mut |frame| {
-            // SAFETY: the frame is live.
-            found = unsafe { _Unwind_GetIP(frame) };
+            found = HostAddr(frame.resume_address().0);
             !library.holds(found)
         });
     }
@@ -34,7 +30,7 @@ pub fn caller() -> HostAddr {
 
 /// Makes `job`, wherever it runs later, count as called from here.
 pub fn remembered(job: impl FnOnce() + Send) -> impl FnOnce() + Send {
-    let caller = if crate::process::runtime().audience().is_listening() { caller() } else { HostAddr::NULL };
+    let caller = if crate::process::runtime().observers().is_listening() { caller() } else { HostAddr::NULL };
     move || {
         let outer = DEFERRED.replace(caller);
         job();

@@ -45,7 +45,7 @@ pub fn arm(profiler: &Arc<Profiler>) {
         return;
     }
     start_writer();
-    give_thread_a_signal_stack();
+    ferry_sys::stack::provide_signal_stack();
     for (signal, ..) in signals() {
         // SAFETY: all zeros is a valid action, and the handler stays valid because the library is never unloaded.
         unsafe {
@@ -55,19 +55,6 @@ pub fn arm(profiler: &Arc<Profiler>) {
                     (on_signal as *const () as usize, libc::SA_RESTART | libc::SA_ONSTACK);
                 libc::sigaction(signal, &action, std::ptr::null_mut());
             }
-        }
-    }
-}
-
-/// Lets the handler run after this thread, which is mostly the main one, has overflowed its stack.
-fn give_thread_a_signal_stack() {
-    const LEN: usize = 256 << 10;
-    // SAFETY: all zeros is a valid description of a stack, and the new stack is never freed.
-    unsafe {
-        let mut stack: libc::stack_t = std::mem::zeroed();
-        if libc::sigaltstack(std::ptr::null(), &mut stack) == 0 && stack.ss_flags & libc::SS_DISABLE != 0 {
-            let ss_sp = Box::leak(Box::<[u8]>::new_uninit_slice(LEN)).as_mut_ptr().cast();
-            libc::sigaltstack(&libc::stack_t { ss_sp, ss_flags: 0, ss_size: LEN }, std::ptr::null_mut());
         }
     }
 }

@@ -1,11 +1,11 @@
 //! The host memory that routines have handed out: plain, pinned or managed.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
-use ferry_abi::{HostAddr, HostRange};
 use ferry_core::{Fault, Result};
 use ferry_device::{DeviceError, HostMemory};
+use ferry_model::{HostAddr, HostRange};
 
 use crate::policy::Target;
 
@@ -21,7 +21,7 @@ static BLOCKS: Mutex<BTreeMap<HostAddr, HostBlock>> = Mutex::new(BTreeMap::new()
 pub type Guard = MutexGuard<'static, BTreeMap<HostAddr, HostBlock>>;
 
 pub fn lock() -> Guard {
-    BLOCKS.lock().unwrap_or_else(PoisonError::into_inner)
+    ferry_sys::unpoisoned(BLOCKS.lock())
 }
 
 pub fn allocate(device: Target, kind: HostMemory, len: usize) -> Result<HostAddr> {

@@ -5,17 +5,16 @@
 //! `panic = "abort"`, so a panic prints one line and ends the process without unwinding into C.
 
 mod allocator;
+mod bindings;
 mod caller;
 mod exit_profile;
 mod exports;
 mod host_blocks;
 mod loader;
+mod per_thread;
 mod policy;
 mod process;
-mod routes;
 mod server;
-mod stack;
 mod task;
-mod worker;
 
 include!(concat!(env!("OUT_DIR"), "/jumps.rs"));

@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use ferry_abi::Location;
 use ferry_core::{Environment, Error, Fault, Result};
 use ferry_inspect::print;
+use ferry_model::{DecodeError, HostAddr, Location};
 
 use crate::process::{self, runtime};
 
@@ -65,7 +65,7 @@ fn unready_device(number: c_int) -> Result<Target> {
     match usize::try_from(number) {
         Ok(number) if number < count => {
             if ferry_ompt::connect() {
-                runtime().audience().refresh();
+                runtime().observers().refresh();
             }
             runtime().environment(number).inspect(|environment| process::stop_before_driver(environment)).map(Some)
         }
@@ -127,6 +127,14 @@ pub fn allow_host_for_one_region(error: &Error, why: &str, has_resident_data: bo
 #[cold]
 pub fn fatal(error: Error) -> ! {
     abort(format_args!("{error:#}"))
+}
+
+/// Refuses the library that holds `address`, rather than misread it.
+#[cold]
+pub fn refuse(error: DecodeError, address: HostAddr) -> ! {
+    let files = ferry_sys::files::MappedFiles::read();
+    let note = files.at(address.0).map(|path| format!("\n  note: the offload code is that of {}", path.display()));
+    abort(format_args!("{:#}{}", Error::from(error), note.unwrap_or_default()))
 }
 
 /// Ends in `abort`, as LLVM does, so that debuggers and job schedulers behave as before.

@@ -5,6 +5,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use ferry_abi::Dialects;
 use ferry_core::{Environment, Frozen, Observer, Runtime};
 use ferry_inspect::{Info, Log, print, table_text};
 use ferry_ompt::Ompt;
@@ -19,6 +20,9 @@ struct Process {
     log: Arc<Log>,
     profiler: Option<Arc<Profiler>>,
 }
+
+/// The dialect of each registered library.
+pub static DIALECTS: Dialects = Dialects::new();
 
 static PROCESS: OnceLock<Process> = OnceLock::new();
 
@@ -54,7 +58,7 @@ pub fn arm_profiler() {
 
 pub fn set_info(info: Info) {
     process().log.set_info(info);
-    runtime().audience().refresh();
+    runtime().observers().refresh();
 }
 
 /// Prints the table of each device that has mappings.

@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use ferry_abi::{HostAddr, HostRange, Item, MapType, Role};
 use ferry_core::Construct;
 use ferry_device::DeviceAddr;
+use ferry_model::{HostAddr, HostRange, Item, MapFlags, Role};
 
 use super::names::Names;
 
@@ -39,7 +39,7 @@ impl Items {
     }
 
     /// The innermost item that covers `range`, and if possible has one of `flags`.
-    pub fn covering(&mut self, names: &mut Names, range: HostRange, flags: MapType) -> Option<&Item> {
+    pub fn covering(&mut self, names: &mut Names, range: HostRange, flags: MapFlags) -> Option<&Item> {
         if !std::mem::replace(&mut self.sorted, true) {
             self.share_names(names);
             self.items.sort_unstable_by_key(|item| (item.begin, Reverse(item.len)));
@@ -54,7 +54,7 @@ impl Items {
     fn share_names(&mut self, names: &mut Names) {
         for index in 1..self.items.len() {
             let [first, member] = &mut self.items[index - 1..=index] else { continue };
-            if member.flags.intersects(MapType::MEMBER_OF) {
+            if member.flags.intersects(MapFlags::MEMBER) {
                 match (names.item(first.name), names.item(member.name)) {
                     (Some(_), None) => member.name = first.name,
                     (None, Some(_)) => first.name = member.name,
@@ -70,7 +70,8 @@ impl Items {
         let mut items = self.items.iter().filter(|item| item.role != Role::Attach);
         let idle = |item: &&Item| {
             item.role == Role::Storage
-                && !item.flags.intersects(MapType::TARGET_PARAM | MapType::MEMBER_OF | MapType::PTR_AND_OBJ)
+                && !item.flags.intersects(MapFlags::ARGUMENT | MapFlags::MEMBER)
+                && item.slot.is_null()
                 && !item.from_mapper
                 && mapping.holds(item.begin)
         };

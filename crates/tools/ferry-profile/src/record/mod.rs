@@ -19,9 +19,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 pub use account::Account;
-use ferry_abi::HostAddr;
 use ferry_core::Event;
 use ferry_device::DeviceNum;
+use ferry_model::HostAddr;
 use foldhash::HashMap;
 use memory::{Memory, Reach};
 use names::{Names, entry};

@@ -4,8 +4,8 @@ use std::hash::Hash;
 use std::ops::Index;
 use std::path::PathBuf;
 
-use ferry_abi::{HostAddr, Location, Name, Position};
 use ferry_core::ConstructKind;
+use ferry_model::{HostAddr, Location, Name, Position};
 use foldhash::HashMap;
 
 /// Gives equal values one number.
@@ -143,18 +143,8 @@ fn without_section(expression: &str) -> &str {
     }
 }
 
-/// The kernel's own list is read, because the dynamic loader's needs a lock that an offloading thread may hold.
 fn code_at(address: HostAddr) -> Option<(PathBuf, usize)> {
-    let maps = std::fs::read("/proc/self/maps").ok()?;
-    let maps = String::from_utf8_lossy(&maps);
-    let files = maps.lines().filter_map(|line| {
-        let (begin, end) = line.split_once(' ')?.0.split_once('-')?;
-        let [begin, end] = [begin, end].map(|digits| usize::from_str_radix(digits, 16).ok());
-        Some((begin?..end?, &line[line.find('/')?..]))
-    });
-    let (_, path) = files.clone().find(|(range, _)| range.contains(&address.0))?;
-    let (first, _) = files.into_iter().find(|(_, other)| *other == path)?;
-    Some((path.into(), address.0 - first.start))
+    ferry_sys::files::MappedFiles::read().locate(address.0).map(|(path, offset)| (path.into(), offset))
 }
 
 #[test]

@@ -5,9 +5,9 @@
 use std::cell::Cell;
 use std::time::Instant;
 
-use ferry_abi::{Location, MapType};
 use ferry_core::{Construct, ConstructKind};
 use ferry_device::{DeviceAddr, DeviceNum};
+use ferry_model::{Location, MapFlags};
 
 use super::items::Items;
 use super::names::{SiteId, SubjectId, entry};
@@ -123,7 +123,7 @@ impl Recorder {
             elsewhere: 0,
             working: None,
             attaches: false,
-            reveals: construct.is_some_and(|construct| construct.items.any(MapType::RETURN_PARAM)),
+            reveals: construct.is_some_and(|construct| construct.items.any(MapFlags::USE_DEVICE)),
             lists,
             began: Instant::now(),
         };

@@ -3,9 +3,9 @@
 use std::ffi::CStr;
 use std::time::Instant;
 
-use ferry_abi::{HostAddr, HostRange, Location, MapType, Name, Role};
-use ferry_core::{Endpoint, MappingView, Outcome, Routine};
+use ferry_core::{Address, MappingView, Outcome, Routine};
 use ferry_device::{DeviceAddr, DeviceNum};
+use ferry_model::{HostAddr, HostRange, Location, MapFlags, Name, Role};
 
 use super::Recorder;
 use super::items::Mapping;
@@ -21,7 +21,7 @@ impl Recorder {
         device: DeviceNum,
         range: HostRange,
         address: DeviceAddr,
-        flags: MapType,
+        flags: MapFlags,
     ) -> Option<SubjectId> {
         let site = self.site()?;
         let scope = self.scopes.current()?;
@@ -40,9 +40,9 @@ impl Recorder {
             construct: if let Activity::Construct { kind, .. } = scope.activity { Some(kind) } else { None },
             variable,
             expression: named.map(|(_, expression)| expression),
-            implicit: has(MapType::IMPLICIT),
+            implicit: has(MapFlags::IMPLICIT),
             private: item.is_some_and(|item| item.role == Role::Private),
-            always: has(MapType::ALWAYS),
+            always: has(MapFlags::ALWAYS),
         };
         Some(self.names.subjects.number(subject))
     }
@@ -74,7 +74,7 @@ impl Recorder {
 
     /// `host` begins at null for a block of `omp_target_alloc`.
     fn allocated(&mut self, device: DeviceNum, host: HostRange, address: DeviceAddr) {
-        let Some(id) = self.subject(device, host, address, MapType::TO | MapType::FROM) else { return };
+        let Some(id) = self.subject(device, host, address, MapFlags::TO | MapFlags::FROM) else { return };
         self.memory(device).add(address, host.len(), id);
         if self.seeks_waste && host.len() >= MIN_BYTES {
             let variable = self.names.subjects[id].variable;
@@ -94,7 +94,7 @@ impl Recorder {
         }
     }
 
-    pub(super) fn called(&mut self, device: DeviceNum, routine: Routine<'_>) {
+    pub(super) fn called(&mut self, device: DeviceNum, routine: Routine) {
         let name = match routine {
             Routine::Allocate { .. } => &"omp_target_alloc",
             Routine::Free(_) => &"omp_target_free",
@@ -109,9 +109,9 @@ impl Recorder {
             // The block is forgotten before another thread can get its address.
             Routine::Free(address) => self.released(device, address, HostAddr::NULL),
             Routine::Copy { to, from, .. } | Routine::CopyShaped { to, from, .. } => {
-                if let Endpoint::Device(source, address) = from {
-                    self.memory(source.number()).read_by_routine(address);
-                    between_devices = matches!(to, Endpoint::Device(..));
+                if let Address::Device(source, address) = from {
+                    self.memory(source).read_by_routine(address);
+                    between_devices = matches!(to, Address::Device(..));
                 }
             }
             _ => {}
@@ -119,7 +119,7 @@ impl Recorder {
         self.begin(Activity::Routine { name, between_devices }, None);
     }
 
-    pub(super) fn returned(&mut self, device: DeviceNum, routine: Routine<'_>, outcome: Outcome) {
+    pub(super) fn returned(&mut self, device: DeviceNum, routine: Routine, outcome: Outcome) {
         if let (Routine::Allocate { len }, Outcome::Allocated(address)) = (routine, outcome) {
             self.allocated(device, HostRange::new(HostAddr::NULL, len), address);
             self.memory(device).widen_reach(address, Reach::Kernels);

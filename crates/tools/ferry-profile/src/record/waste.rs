@@ -6,9 +6,9 @@
 //! the device is looked at: before the copy if the block still exists, and otherwise in an audit after the next kernel
 //! that is given a copy from the same clause.
 
-use ferry_abi::{HostAddr, HostRange};
 use ferry_core::Motion;
 use ferry_device::{DeviceAddr, DeviceNum};
+use ferry_model::{HostAddr, HostRange};
 use foldhash::{HashMap, HashSet};
 
 use super::memory::{Block, Memory, Unread};

@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use ferry_abi::{HostRange, MapType};
 use ferry_core::{Job, Motion, Timing};
 use ferry_device::{DeviceAddr, DeviceNum, Op, Rect};
+use ferry_model::{HostRange, MapFlags};
 
 use super::memory::Reach;
 use super::names::{SubjectId, entry};
@@ -78,7 +78,7 @@ impl Recorder {
     }
 
     fn subject_of(&mut self, device: DeviceNum, step: Step) -> Option<SubjectId> {
-        let flags = if step.direction == Direction::Upload { MapType::TO } else { MapType::FROM };
+        let flags = if step.direction == Direction::Upload { MapFlags::TO } else { MapFlags::FROM };
         self.subject(device, step.host, step.device, flags)
     }
 

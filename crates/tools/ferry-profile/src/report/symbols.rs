@@ -2,22 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::io::Read;
 use std::path::Path;
-use std::process::{Command, Stdio};
 
-use cpp_demangle::DemangleOptions;
-use object::LittleEndian;
-use object::elf::{FileHeader64, PT_LOAD};
-use object::read::elf::{FileHeader, ProgramHeader};
+use ferry_symbols::dwarf::Lines;
+use ferry_symbols::{FORTRAN_MAIN, is_fortran, kernel_origin};
 use serde::Serialize;
 
 use crate::record::names::{Site, Variable};
 use crate::record::timeline::{Label, Track};
 use crate::record::{Direction, Recorder};
-
-/// How the names that Flang mangles start.
-const FLANG_PREFIX: &str = "_Q";
 
 /// A line of the source or, without debug information, what is known instead.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -42,7 +35,7 @@ impl fmt::Display for Place {
 }
 
 impl Place {
-    pub fn of(position: &ferry_abi::Position) -> Self {
+    pub fn of(position: &ferry_model::Position) -> Self {
         Self { file: Some(position.file.clone()), line: Some(position.line), address: None }
     }
 }
@@ -61,12 +54,13 @@ impl Symbols {
         let mut sites = places(recorder.names.sites.all());
         let (mut kernels, mut has_fortran_kernels) = (Vec::new(), false);
         for kernel in &recorder.kernels {
-            let (function, line) = enclosing_function(&kernel.symbol);
+            let (function, line) = kernel_origin(&kernel.symbol)
+                .map_or((&*kernel.symbol, None), |(function, line)| (function, Some(line)));
             // A kernel's name has the line of its directive. Debug information may have a neighbour's, or none.
             let place = &mut sites[kernel.site as usize];
             place.line = recorder.names.sites[kernel.site].line.or(line).or(place.line);
             kernels.push((demangle(function), place.clone()));
-            has_fortran_kernels |= function.starts_with(FLANG_PREFIX);
+            has_fortran_kernels |= is_fortran(function);
         }
         let variables = variable_names(recorder.names.variables.all(), &sites);
         let devices = recorder.memories.iter().map(|memory| memory.name.clone()).collect();
@@ -143,9 +137,9 @@ fn places(sites: &[Site]) -> Vec<Place> {
         }
     }
     for (file, calls) in by_file {
-        let mut lines = source_lines(file, calls.iter().map(|&(offset, _)| offset)).into_iter();
+        let lines = Lines::read(file);
         for (offset, place) in calls {
-            match lines.next().flatten() {
+            match lines.as_ref().and_then(|lines| lines.of_call(offset)) {
                 Some((source, line)) => (place.file, place.line) = (Some(source), place.line.or(Some(line))),
                 None => place.address = Some(format!("{}+{offset:#x}", file.file_name().unwrap_or_default().display())),
             }
@@ -154,61 +148,6 @@ fn places(sites: &[Site]) -> Vec<Place> {
     places
 }
 
-/// Asks `addr2line` about return addresses. A DWARF reader of our own would weigh on every program that runs on ferry.
-fn source_lines(file: &Path, offsets: impl Iterator<Item = usize>) -> Vec<Option<(String, u32)>> {
-    let base = link_address(file).unwrap_or(0);
-    let addresses: Vec<_> = offsets.map(|offset| format!("{:#x}", (base + offset).saturating_sub(1))).collect();
-    let ask = |tool| {
-        let mut command = Command::new(tool);
-        command.arg("-e").arg(file).args(&addresses).env_remove("LD_PRELOAD").env_remove("DEBUGINFOD_URLS");
-        command.stdin(Stdio::null()).output().ok()
-    };
-    let answer = ["llvm-addr2line", "addr2line"].into_iter().find_map(ask).map(|it| it.stdout).unwrap_or_default();
-    let parse = |text: &str| {
-        let (source, line) = text.split(" (discriminator").next()?.rsplit_once(':')?;
-        Some((source.to_owned(), line.parse().ok()?)).filter(|&(_, line)| line != 0 && source != "??")
-    };
-    String::from_utf8_lossy(&answer).lines().map(parse).collect()
-}
-
-/// The address that the first byte of an ELF file was linked for. It is zero unless the file cannot be moved.
-fn link_address(file: &Path) -> Option<usize> {
-    /// The program headers follow the file's own.
-    const HEADERS_LEN: u64 = 4096;
-    let mut start = Vec::new();
-    std::fs::File::open(file).and_then(|file| file.take(HEADERS_LEN).read_to_end(&mut start)).ok()?;
-    let segments = FileHeader64::<LittleEndian>::parse(&*start).ok()?.program_headers(LittleEndian, &*start).ok()?;
-    let first = segments.iter().find(|segment| segment.p_type(LittleEndian) == PT_LOAD)?;
-    first.p_vaddr(LittleEndian).checked_sub(first.p_offset(LittleEndian))?.try_into().ok()
-}
-
-fn enclosing_function(symbol: &str) -> (&str, Option<u32>) {
-    ferry_abi::kernel_origin(symbol).map_or((symbol, None), |(function, line)| (function, Some(line)))
-}
-
-fn demangle(name: &str) -> String {
-    if name == "_QQmain" {
-        return "main program".into();
-    }
-    // Flang writes each scope as a capital letter and a name in lower case.
-    if let Some(scopes) = name.strip_prefix(FLANG_PREFIX) {
-        return scopes.split(char::is_uppercase).filter(|scope| !scope.is_empty()).collect::<Vec<_>>().join("::");
-    }
-    let options = DemangleOptions::new().no_params().no_return_type();
-    let symbol = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
-    symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok()).unwrap_or_else(|| name.into())
-}
-
-#[test]
-fn a_kernel_is_named_after_its_function() {
-    for (symbol, name, line) in [
-        ("__omp_offloading_803_2a1f_main_l12", "main", Some(12)),
-        ("__omp_offloading_803_2a1f_add_lower_l7_1", "add_lower", Some(7)),
-        ("__omp_offloading_803_2a1f__ZN4mesh4GridIdE5relaxEi_l40", "mesh::Grid<double>::relax", Some(40)),
-        ("__omp_offloading_803_2a1f__QMheatPstep_all_l9", "heat::step_all", Some(9)),
-        ("f", "f", None),
-    ] {
-        let found = enclosing_function(symbol);
-        assert_eq!((demangle(found.0).as_str(), found.1), (name, line));
-    }
+fn demangle(symbol: &str) -> String {
+    if symbol == FORTRAN_MAIN { "main program".into() } else { ferry_symbols::demangle(symbol) }
 }

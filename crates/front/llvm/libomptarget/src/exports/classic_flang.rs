@@ -3,13 +3,14 @@
 use std::ffi::c_int;
 
 use ferry_abi::layout::MapArrays;
-use ferry_abi::{Clauses, Direction, HostAddr, Location, MapType, Role};
-use ferry_core::{Environment, Fault, Result};
+use ferry_abi::{Clauses, MapType};
+use ferry_core::Fault;
+use ferry_model::{ConstructKind, Directive, HostAddr, HostRange, Items, Location, Role};
 
 use super::launch::RUN_ON_HOST;
 use super::older_launch::{__tgt_target_teams, NO_TEAMS};
-use crate::process::runtime;
-use crate::worker::{Worker, with_worker};
+use crate::per_thread::with_bindings;
+use crate::process::{DIALECTS, runtime};
 use crate::{loader, policy};
 
 /// The modes of the constructs that have `teams` in them.
@@ -31,16 +32,20 @@ pub unsafe extern "C" fn __tgt_target_teams_parallel(
 ) -> c_int {
     let Some(environment) = policy::construct_device(device, Location::default()) else { return RUN_ON_HOST };
     runtime().name_kernel(function, || loader::symbol_name(function));
-    let missing = with_worker(|worker| {
-        let error = match runtime().kernel(environment, &mut worker.routes.to(environment)?.lane, function) {
+    let missing = with_bindings(|bindings| {
+        let binding = bindings.to(environment)?;
+        let error = match binding.kernel(runtime(), function) {
             Ok(_) => return Ok(None),
             Err(error) if matches!(error.fault(), Fault::NoKernel { .. }) => error,
             Err(error) => return Err(error),
         };
-        let clauses = Clauses::new(count, MapArrays::plain(bases, begins, sizes, types));
+        let (arrays, mut items) =
+            ((count.max(0) as usize, MapArrays::plain(bases, begins, sizes, types)), Items::default());
         // SAFETY: the compiler's own arguments.
-        let resident = unsafe { any_resident(environment, worker, &clauses) }?;
-        Ok(Some((error, resident)))
+        unsafe { Clauses::new(ConstructKind::Target, arrays, Location::default(), false, &DIALECTS) }
+            .decode(&mut items)?;
+        let mut data = items.iter().filter(|item| matches!(item.role, Role::Storage | Role::Pointer));
+        Ok(Some((error, data.any(|item| binding.overlaps_mapping(HostRange::new(item.begin, item.len.max(1)))))))
     });
     if let Some((error, resident)) = missing.unwrap_or_else(|error| policy::fatal(error)) {
         let why = "this kernel is found by the symbol of its host function, so the program must not be stripped";
@@ -51,12 +56,4 @@ pub unsafe extern "C" fn __tgt_target_teams_parallel(
     let threads = [thread_limit, threads].into_iter().filter(|&clause| clause > 0).min().unwrap_or(0);
     // SAFETY: the compiler's own arguments.
     unsafe { __tgt_target_teams(device, function, count, bases, begins, sizes, types, teams, threads) }
-}
-
-unsafe fn any_resident(environment: &Environment, worker: &mut Worker, clauses: &Clauses) -> Result<bool> {
-    // SAFETY: the caller's promise.
-    unsafe { worker.items.decode(clauses, Direction::Enter, Location::default()) }?;
-    let mappings = environment.mappings();
-    let mut data = worker.items.iter().filter(|item| matches!(item.role, Role::Storage | Role::Pointer));
-    Ok(data.any(|item| mappings.iter().any(|it| it.host.holds(item.begin) || item.range().holds(it.host.begin))))
 }

@@ -2,10 +2,10 @@
 
 use std::ffi::c_int;
 
-use ferry_abi::{HostAddr, MAX_DIMENSIONS};
 use ferry_core::{Endpoint, Fault, Result, Shape};
 use ferry_device::DeviceAddr;
 use ferry_libomp::Dependence;
+use ferry_model::{HostAddr, MAX_DIMENSIONS};
 
 use super::{FAILURE, SUCCESS};
 use crate::policy::{self, require, routine};
@@ -184,14 +184,7 @@ unsafe fn memset(
     let status = perform(name, dependences, || {
         let target = (len != 0).then(|| End::new(to, 0, device).resolve("the pointer")).transpose()?;
         // SAFETY: the program vouches for the range.
-        Ok(move || unsafe {
-            match target {
-                Some(Endpoint::Device(environment, to)) => environment.fill(to, byte, len)?,
-                Some(Endpoint::Host(to)) => to.as_ptr::<u8>().write_bytes(byte, len),
-                None => {}
-            }
-            Ok(())
-        })
+        Ok(move || target.map_or(Ok(()), |target| unsafe { ferry_core::fill(target, byte, len) }))
     });
     if status == SUCCESS { to } else { 0 }
 }

@@ -4,79 +4,72 @@ use std::ffi::{c_char, c_int};
 use std::ptr::null;
 
 use ferry_abi::layout::{Ident, MapArrays, Mapper};
-use ferry_abi::{Clauses, HostAddr, Items, Location, MapType};
-use ferry_core::{Directive, Result, Split};
+use ferry_abi::notation::location;
+use ferry_abi::{Clauses, MapType};
+use ferry_core::{DeviceBinding, Result, Split};
+use ferry_model::ConstructKind::{self, Enter, Exit, Update};
+use ferry_model::{Directive, HostAddr};
 
+use crate::per_thread::with_bindings;
 use crate::policy;
-use crate::routes::Route;
-use crate::worker::{Worker, with_worker};
+use crate::process::DIALECTS;
 
 /// Runs `construct` on the directive's device. On the host there is nothing to do.
 #[inline(always)]
-fn on_device<T: Default>(
-    device: i64,
-    location: Location,
-    construct: impl FnOnce(&mut Route, &mut Items) -> Result<T>,
-) -> T {
-    with_worker(
+fn on_device<T: Default>(device: i64, clauses: Clauses, construct: impl FnOnce(&mut DeviceBinding) -> Result<T>) -> T {
+    with_bindings(
         #[inline(always)]
-        |Worker { items, routes }| match routes.of_construct(device, location) {
-            Some(route) => construct(route, items).unwrap_or_else(|error| policy::fatal(error)),
+        |bindings| match bindings.of_construct(device, clauses.location()) {
+            Some(binding) => construct(binding).unwrap_or_else(|error| policy::fatal(error)),
             None => T::default(),
         },
     )
 }
 
-#[inline(never)]
-unsafe fn enter(device: i64, directive: &Directive) {
-    // SAFETY: the compiler made the directive for an entry.
-    on_device(device, directive.location, |route, items| unsafe {
-        route.environment.enter(&mut route.lane, items, directive)
-    })
-}
-
-#[inline(never)]
-unsafe fn exit(device: i64, directive: &Directive) {
-    // SAFETY: the compiler made the directive for an exit.
-    on_device(device, directive.location, |route, items| unsafe {
-        route.environment.exit(&mut route.lane, items, directive)
-    })
-}
-
-/// Most updates have one item, and a copy of the path that knows so has no loops.
 #[inline(always)]
-unsafe fn update(device: i64, directive: &Directive) {
-    #[inline(always)]
-    unsafe fn run(device: i64, directive: Directive) {
-        on_device(
-            device,
-            directive.location,
-            #[inline(always)]
-            // SAFETY: the compiler made the directive for an update.
-            move |route, items| unsafe { route.environment.update(&mut route.lane, items, directive) },
-        )
-    }
-
-    #[inline(never)]
-    unsafe fn run_any(device: i64, directive: &Directive) {
-        // SAFETY: the caller's promise.
-        unsafe { run(device, *directive) }
-    }
-
-    // SAFETY: the caller's promise.
-    unsafe {
-        match *directive {
-            Directive { clauses: Clauses { count: 1, arrays }, nowait: false, location } => {
-                run(device, Directive { clauses: Clauses { count: 1, arrays }, nowait: false, location })
-            }
-            other => run_any(device, &other),
+fn run(device: i64, clauses: Clauses) {
+    match clauses.kind() {
+        Enter => enter(device, &clauses),
+        Exit => exit(device, &clauses),
+        // Most updates have one item, and a copy of the path that knows so has no loops.
+        _ if clauses.count() == 1 && !clauses.nowait() => {
+            on_device(
+                device,
+                clauses,
+                #[inline(always)]
+                move |binding| binding.update(clauses),
+            );
         }
+        _ => update(device, &{ clauses }),
     }
+}
+
+#[inline(never)]
+fn enter(device: i64, clauses: &Clauses) {
+    on_device(device, *clauses, |binding| binding.enter(clauses, |index, address| clauses.answer(index, address.0)));
+}
+
+#[inline(never)]
+fn exit(device: i64, clauses: &Clauses) {
+    on_device(device, *clauses, |binding| binding.exit(clauses));
+}
+
+#[inline(never)]
+fn update(device: i64, clauses: &Clauses) {
+    on_device(device, *clauses, |binding| binding.update(*clauses));
+}
+
+/// # Safety
+/// The arguments must be a compiler's, for a construct of this `kind` whose call has not returned.
+#[inline(always)]
+unsafe fn clauses(kind: ConstructKind, ident: *const Ident, count: c_int, arrays: MapArrays, nowait: bool) -> Clauses {
+    // SAFETY: the location and the arrays are a compiler's, for this kind.
+    unsafe { Clauses::new(kind, (count.max(0) as usize, arrays), location(ident), nowait, &DIALECTS) }
 }
 
 /// Defines one data call, with and without names and mappers.
 macro_rules! data_calls {
-    ($construct:ident, nowait: $nowait:literal, $plain:ident, $mapper:ident) => {
+    ($kind:ident, nowait: $nowait:literal, $plain:ident, $mapper:ident) => {
         pub unsafe extern "C" fn $mapper(
             ident: *const Ident,
             device: i64,
@@ -88,9 +81,9 @@ macro_rules! data_calls {
             names: *const *const c_char,
             mappers: *const Option<Mapper>,
         ) {
-            let clauses = Clauses::new(count, MapArrays { bases, begins, sizes, types, names, mappers });
+            let arrays = MapArrays { bases, begins, sizes, types, names, mappers };
             // SAFETY: the compiler's own arguments.
-            unsafe { $construct(device, &Directive { clauses, location: Location::new(ident), nowait: $nowait }) }
+            run(device, unsafe { clauses($kind, ident, count, arrays, $nowait) })
         }
 
         pub unsafe extern "C" fn $plain(
@@ -107,12 +100,12 @@ macro_rules! data_calls {
     };
 }
 
-data_calls!(enter, nowait: false, __tgt_target_data_begin, __tgt_target_data_begin_mapper);
-data_calls!(enter, nowait: true, __tgt_target_data_begin_nowait, __tgt_target_data_begin_nowait_mapper);
-data_calls!(exit, nowait: false, __tgt_target_data_end, __tgt_target_data_end_mapper);
-data_calls!(exit, nowait: true, __tgt_target_data_end_nowait, __tgt_target_data_end_nowait_mapper);
-data_calls!(update, nowait: false, __tgt_target_data_update, __tgt_target_data_update_mapper);
-data_calls!(update, nowait: true, __tgt_target_data_update_nowait, __tgt_target_data_update_nowait_mapper);
+data_calls!(Enter, nowait: false, __tgt_target_data_begin, __tgt_target_data_begin_mapper);
+data_calls!(Enter, nowait: true, __tgt_target_data_begin_nowait, __tgt_target_data_begin_nowait_mapper);
+data_calls!(Exit, nowait: false, __tgt_target_data_end, __tgt_target_data_end_mapper);
+data_calls!(Exit, nowait: true, __tgt_target_data_end_nowait, __tgt_target_data_end_nowait_mapper);
+data_calls!(Update, nowait: false, __tgt_target_data_update, __tgt_target_data_update_mapper);
+data_calls!(Update, nowait: true, __tgt_target_data_update_nowait, __tgt_target_data_update_nowait_mapper);
 
 /// One word of the caller's stack, which is not initialised before the issue.
 type Handle = *mut Option<Box<Split>>;
@@ -130,14 +123,15 @@ pub unsafe extern "C" fn __tgt_target_data_begin_mapper_issue(
     mappers: *const Option<Mapper>,
     handle: Handle,
 ) {
-    let clauses = Clauses::new(count, MapArrays { bases, begins, sizes, types, names, mappers });
+    let arrays = MapArrays { bases, begins, sizes, types, names, mappers };
     // SAFETY: the compiler's own arguments.
     unsafe {
-        let directive = &Directive { clauses, location: Location::new(ident), nowait: false };
+        let clauses = clauses(Enter, ident, count, arrays, false);
         if handle.is_null() {
-            return enter(device, directive);
+            return enter(device, &clauses);
         }
-        let split = on_device(device, directive.location, |route, items| route.environment.issue(items, directive));
+        let split =
+            on_device(device, clauses, |it| it.issue(&clauses, |index, address| clauses.answer(index, address.0)));
         handle.write(split.map(Box::new));
     }
 }

@@ -82,3 +82,16 @@ pub extern "C" fn __tgt_print_device_info(number: i64) -> c_int {
 pub extern "C" fn ompx_dump_mapping_tables() {
     process::dump_tables();
 }
+
+/// The most bytes of `groupprivate` memory that a team can have. Both access groups have the one limit.
+pub extern "C" fn omp_get_gprivate_limit(number: c_int, _access_group: c_int) -> usize {
+    routine("omp_get_gprivate_limit", 0, || Ok(policy::device(number)?.map_or(0, |it| it.device().team_memory())))
+}
+
+/// Flang's runtime offers to serve a GPU's calls to the host. An image that makes any is refused when it is loaded.
+pub extern "C" fn __tgt_register_rpc_callback(_callback: usize) {}
+
+/// A CPU image links against this, and is then bound to its device's own. On the host, an address stays as it is.
+pub extern "C" fn __llvm_omp_indirect_call_lookup(address: usize) -> usize {
+    address
+}

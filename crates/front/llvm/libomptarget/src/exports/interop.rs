@@ -1,13 +1,15 @@
 //! `interop` objects. Each action first waits for its dependences, and then for the object's own stream.
 
 use std::ffi::{c_int, c_void};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use ferry_abi::Location;
 use ferry_abi::layout::Ident;
-use ferry_core::{Environment, Error, Lane};
-use ferry_device::Foreign;
+use ferry_abi::notation::location;
+use ferry_core::{Environment, Error};
+use ferry_device::{Foreign, Queue};
 use ferry_libomp::Dependence;
+use ferry_model::Location;
+use ferry_sys::unpoisoned;
 
 use super::{FAILURE, SUCCESS};
 use crate::{policy, task};
@@ -19,7 +21,7 @@ const TARGET_SINCE_6: c_int = 0;
 type Callback = unsafe extern "C" fn(*const Interop, *mut c_void);
 
 struct State {
-    lane: Box<Lane>,
+    queue: Box<dyn Queue>,
     /// What is called once the stream is idle, each with its argument.
     completions: Vec<(Callback, *mut c_void)>,
 }
@@ -36,19 +38,19 @@ impl Interop {
     /// The host gets `omp_interop_none`.
     fn new(location: Location, device: i64, has_stream: bool) -> Option<Box<Self>> {
         let environment = policy::construct_device(device, location)?;
-        let mut lane = environment.lane().unwrap_or_else(|error| policy::fatal(error.at(location)));
-        let foreign = lane.queue().foreign();
+        let mut queue = environment.new_queue().unwrap_or_else(|error| policy::fatal(error.at(location)));
+        let foreign = queue.foreign();
         Some(Box::new(Self {
             environment,
             foreign,
             has_stream,
-            state: Mutex::new(State { lane, completions: Vec::new() }),
+            state: Mutex::new(State { queue, completions: Vec::new() }),
         }))
     }
 
     fn synchronise(&self, location: Location) {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let finished = state.lane.queue().finish();
+        let mut state = unpoisoned(self.state.lock());
+        let finished = state.queue.finish();
         finished.unwrap_or_else(|error| policy::fatal(Error::from(error).on(self.environment.number()).at(location)));
         let completions = std::mem::take(&mut state.completions);
         drop(state);
@@ -56,7 +58,6 @@ impl Interop {
         completions.into_iter().for_each(|(function, data)| unsafe { function(self, data) });
     }
 
-    /// The lane is dropped, not recycled: the program has had its stream.
     #[allow(clippy::boxed_local, reason = "completions are given the address that the program knows")]
     fn destroy(self: Box<Self>, location: Location) {
         self.synchronise(location);
@@ -75,7 +76,7 @@ pub unsafe extern "C" fn __tgt_interop_init(
     // SAFETY: the compiler's own arguments. The variable need not be initialised.
     unsafe {
         task::wait_for(count, dependences);
-        object.write(Interop::new(Location::new(ident), device.into(), kind != TARGET));
+        object.write(Interop::new(location(ident), device.into(), kind != TARGET));
     }
 }
 
@@ -90,7 +91,7 @@ pub unsafe extern "C" fn __tgt_interop_use(
     // SAFETY: the compiler's own arguments.
     unsafe {
         task::wait_for(count, dependences);
-        object.iter().for_each(|object| object.synchronise(Location::new(ident)));
+        object.iter().for_each(|object| object.synchronise(location(ident)));
     }
 }
 
@@ -105,7 +106,7 @@ pub unsafe extern "C" fn __tgt_interop_destroy(
     // SAFETY: the compiler's own arguments. The tasks that are waited for may still read the variable.
     unsafe {
         task::wait_for(count, dependences);
-        object.replace(None).into_iter().for_each(|object| object.destroy(Location::new(ident)));
+        object.replace(None).into_iter().for_each(|object| object.destroy(location(ident)));
     }
 }
 
@@ -135,7 +136,7 @@ pub unsafe extern "C" fn __tgt_interop_get(
     // SAFETY: the compiler's own arguments.
     unsafe {
         wait_for_pack(dependences);
-        Interop::new(Location::new(ident), device, kind != TARGET_SINCE_6)
+        Interop::new(location(ident), device, kind != TARGET_SINCE_6)
     }
 }
 
@@ -148,7 +149,7 @@ pub unsafe extern "C" fn __tgt_interop_use60(
     // SAFETY: the compiler's own arguments.
     unsafe {
         wait_for_pack(dependences);
-        object.map(|object| object.synchronise(Location::new(ident))).map_or(FAILURE, |()| SUCCESS)
+        object.map(|object| object.synchronise(location(ident))).map_or(FAILURE, |()| SUCCESS)
     }
 }
 
@@ -161,7 +162,7 @@ pub unsafe extern "C" fn __tgt_interop_release(
     // SAFETY: the compiler's own arguments.
     unsafe {
         wait_for_pack(dependences);
-        object.map(|object| object.destroy(Location::new(ident))).map_or(FAILURE, |()| SUCCESS)
+        object.map(|object| object.destroy(location(ident))).map_or(FAILURE, |()| SUCCESS)
     }
 }
 
@@ -172,6 +173,6 @@ pub extern "C" fn ompx_interop_add_completion_callback(
     data: *mut c_void,
 ) -> c_int {
     let (Some(object), Some(function)) = (object, function) else { return FAILURE };
-    object.state.lock().unwrap_or_else(PoisonError::into_inner).completions.push((function, data));
+    unpoisoned(object.state.lock()).completions.push((function, data));
     SUCCESS
 }

@@ -1,17 +1,18 @@
 //! `target`, as clang 15 and newer launch it.
 //!
-//! The calling thread's [`Worker`] has a [`Route`] to each device that it has used. A route is the device's data
-//! environment, and the thread's own lane to it: a queue and scratch space. The core's `target` does the rest.
+//! An export decodes its compiler's call, finds the calling thread's binding to the device, and hands over to the core.
 
 use std::ffi::{c_int, c_void};
 
 use ferry_abi::layout::{Ident, KernelArgsV1};
-use ferry_abi::{Call, Convention, HostAddr, Location};
-use ferry_core::{Directive, Error, Region};
+use ferry_abi::notation::location;
+use ferry_abi::{Call, Clauses};
+use ferry_core::{Error, Region};
+use ferry_model::{ConstructKind, HostAddr, Location};
 
+use crate::per_thread::with_bindings;
 use crate::policy;
-use crate::routes::Route;
-use crate::worker::{Worker, with_worker};
+use crate::process::DIALECTS;
 
 const RAN: c_int = 0;
 /// Makes the program run its own copy of the region.
@@ -28,33 +29,31 @@ pub unsafe extern "C" fn __tgt_target_kernel(
 ) -> c_int {
     // SAFETY: the compiler's own arguments.
     unsafe {
-        let location = Location::new(ident);
-        let decode = |convention| Call::decode(arguments, convention, teams, threads);
-        match convention_of(arguments, location) {
-            Convention::EnvironmentFirst => launch(location, device, id, || decode(Convention::EnvironmentFirst)),
-            other => launch_decoded(location, device, id, &decode(other)),
-        }
+        let location = location(ident);
+        launch(location, device, id, || decode(arguments, teams, threads, location))
     }
 }
 
 /// Finds the device and the kernel, and hands over to the core. The call is decoded last, so that its parts need not
 /// be kept across the lookups.
+///
+/// # Safety
+/// The call must be one that a compiler has made for the region `id`.
 #[inline(always)]
-unsafe fn launch(location: Location, device: i64, id: HostAddr, call: impl Fn() -> Call) -> c_int {
-    with_worker(
+unsafe fn launch(location: Location, device: i64, id: HostAddr, call: impl FnOnce() -> Call) -> c_int {
+    with_bindings(
         #[inline(always)]
-        |Worker { items, routes }| {
-            let runtime = routes.runtime;
-            let Some(Route { environment, lane, .. }) = routes.of_construct(device, location) else {
-                return RUN_ON_HOST;
-            };
-            let kernel =
-                runtime.kernel(environment, lane, id).unwrap_or_else(|error| policy::fatal(error.at(location)));
-            // SAFETY: the compiler made these clauses for this kernel.
+        |bindings| {
+            let runtime = bindings.runtime;
+            let Some(binding) = bindings.of_construct(device, location) else { return RUN_ON_HOST };
+            let kernel = binding.kernel(runtime, id).unwrap_or_else(|error| policy::fatal(error.at(location)));
+            let Call { count, arrays, geometry, convention, nowait } = call();
+            let convention = convention.unwrap_or(kernel.convention);
+            let region = Region { kernel: kernel.handle, name: kernel.name, geometry, convention };
+            // SAFETY: the compiler made these arrays for this kernel.
             let result = unsafe {
-                let Call { clauses, geometry, convention, nowait } = call();
-                let region = Region { kernel: *kernel, geometry, convention };
-                environment.target(lane, items, &Directive { clauses, location, nowait }, &region)
+                binding
+                    .target(Clauses::new(ConstructKind::Target, (count, arrays), location, nowait, &DIALECTS), &region)
             };
             result.map_or_else(|error| policy::fatal(error), |()| RAN)
         },
@@ -62,17 +61,22 @@ unsafe fn launch(location: Location, device: i64, id: HostAddr, call: impl Fn() 
 }
 
 /// One copy of the launch path for all entry points but the current one.
+///
+/// # Safety
+/// As for [`launch`].
 #[inline(never)]
 pub(super) unsafe fn launch_decoded(location: Location, device: i64, id: HostAddr, call: &Call) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the call is a compiler's, for this region.
     unsafe { launch(location, device, id, || *call) }
 }
 
+/// # Safety
+/// `arguments` must be an argument block.
 #[inline(always)]
-unsafe fn convention_of(arguments: *const KernelArgsV1, location: Location) -> Convention {
-    // SAFETY: every version of the block starts with its number.
-    let version = unsafe { (*arguments).version };
-    Convention::of_version(version).unwrap_or_else(|error| policy::fatal(Error::from(error).at(location)))
+unsafe fn decode(arguments: *const KernelArgsV1, teams: c_int, threads: c_int, location: Location) -> Call {
+    // SAFETY: it is an argument block.
+    unsafe { Call::decode(arguments, teams, threads) }
+        .unwrap_or_else(|error| policy::fatal(Error::from(error).at(location)))
 }
 
 pub unsafe extern "C" fn __tgt_target_kernel_nowait(
@@ -85,8 +89,8 @@ pub unsafe extern "C" fn __tgt_target_kernel_nowait(
 ) -> c_int {
     // SAFETY: the compiler's own arguments.
     unsafe {
-        let location = Location::new(ident);
-        let call = Call::decode(arguments, convention_of(arguments, location), teams, threads);
+        let location = location(ident);
+        let call = decode(arguments, teams, threads, location);
         launch_decoded(location, device, id, &Call { nowait: true, ..call })
     }
 }

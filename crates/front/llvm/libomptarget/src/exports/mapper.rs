@@ -2,10 +2,13 @@
 
 use std::ffi::c_char;
 
-use ferry_abi::{Expansion, HostAddr, MapType};
+use ferry_abi::{Expansion, MapType};
 use ferry_core::{Error, Fault};
+use ferry_model::HostAddr;
 
-use crate::{policy, stack};
+use ferry_sys::stack;
+
+use crate::policy;
 
 /// Enough stack to report an error.
 const STACK_MARGIN: usize = 64 << 10;
@@ -25,7 +28,7 @@ pub unsafe extern "C" fn __tgt_push_mapper_component(
 ) {
     // Nested mappers call each other directly, so only the stack shows how deep they are.
     let here = HostAddr::of(&raw const flags);
-    if HostAddr::of(expansion).since(here) > STACK_MARGIN && here < stack::floor() + STACK_MARGIN {
+    if HostAddr::of(expansion).since(here) > STACK_MARGIN && here.0 < stack::floor() + STACK_MARGIN {
         let (name, location) = expansion.subject();
         policy::fatal(Error::from(Fault::MapperTooDeep(name.expression())).at(location));
     }

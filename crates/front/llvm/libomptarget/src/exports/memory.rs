@@ -2,15 +2,15 @@
 
 use std::ffi::c_int;
 
-use ferry_abi::{HostAddr, HostRange};
 use ferry_core::{Error, Event, Fault, Result};
 use ferry_device::{DeviceAddr, HostMemory};
+use ferry_model::{HostAddr, HostRange};
 
 use super::{FAILURE, SUCCESS};
 use crate::host_blocks;
+use crate::per_thread::with_bindings;
 use crate::policy::{self, require, routine};
 use crate::process::runtime;
-use crate::worker::with_worker;
 
 pub extern "C" fn omp_target_alloc(len: usize, device: c_int) -> DeviceAddr {
     routine("omp_target_alloc", DeviceAddr::NULL, || match policy::device(device)? {
@@ -34,7 +34,7 @@ pub unsafe extern "C" fn omp_target_free(address: DeviceAddr, device: c_int) {
             return Ok(());
         }
         let owner = runtime().environments().find(|environment| environment.has_allocated(address));
-        device.map(|it| &**it).or(owner).inspect(|environment| environment.announce(Event::BadFree(address)));
+        device.map(|it| &**it).or(owner).inspect(|environment| environment.emit(Event::BadFree(address)));
         let error = Error::from(Fault::BadFree { address, owner: owner.map(|owner| owner.number()) });
         Err(if let Some(environment) = device { error.on(environment.number()) } else { error })
     });
@@ -83,26 +83,26 @@ pub extern "C" fn llvm_omp_target_dynamic_shared_alloc() -> HostAddr {
 
 pub use self::llvm_omp_target_dynamic_shared_alloc as llvm_omp_get_dynamic_shared;
 
-fn mapped_address(host: HostAddr, device: c_int) -> Result<Option<DeviceAddr>> {
+/// `reveals` says that the program gets the address.
+fn mapped_address(host: HostAddr, device: c_int, reveals: bool) -> Result<Option<DeviceAddr>> {
     let unchanged = DeviceAddr::from_host(host);
     let environment = match policy::device(device)? {
         _ if host.is_null() => return Ok(None),
         Some(environment) => environment,
         None => return Ok(Some(unchanged)),
     };
-    let mapped =
-        with_worker(|worker| worker.routes.to(environment).map(|it| environment.mapped_address(&mut it.lane, host)))?;
+    let mapped = with_bindings(|bindings| bindings.to(environment).map(|it| it.mapped_address(host, reveals)))?;
     Ok(mapped.or(environment.shares_host_memory().then_some(unchanged)))
 }
 
 pub extern "C" fn omp_target_is_present(host: HostAddr, device: c_int) -> c_int {
-    routine("omp_target_is_present", 0, || Ok(mapped_address(host, device)?.is_some().into()))
+    routine("omp_target_is_present", 0, || Ok(mapped_address(host, device, false)?.is_some().into()))
 }
 
 pub extern "C" fn omp_get_mapped_ptr(host: HostAddr, device: c_int) -> DeviceAddr {
     routine("omp_get_mapped_ptr", DeviceAddr::NULL, || {
-        let address = mapped_address(host, device)?.unwrap_or_default();
-        policy::device(device)?.inspect(|environment| environment.announce(Event::Revealed(address)));
+        let address = mapped_address(host, device, true)?.unwrap_or_default();
+        policy::device(device)?.inspect(|environment| environment.emit(Event::Revealed(address)));
         Ok(address)
     })
 }

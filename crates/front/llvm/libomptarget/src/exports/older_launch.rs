@@ -5,7 +5,8 @@ use std::ffi::{c_char, c_int};
 use std::ptr::null;
 
 use ferry_abi::layout::{Ident, MapArrays, Mapper};
-use ferry_abi::{Call, Clauses, Convention, Geometry, HostAddr, Location, MapType};
+use ferry_abi::{Call, MapType, notation};
+use ferry_model::{Convention, Geometry, HostAddr};
 
 use super::launch::launch_decoded;
 
@@ -43,10 +44,10 @@ macro_rules! launch_calls {
             threads: c_int,
         ) -> c_int {
             let arrays = MapArrays { bases, begins, sizes, types, names, mappers };
-            let (clauses, geometry) = (Clauses::new(count, arrays), Geometry::new(teams, threads, TRIP_COUNT.take()));
-            let call = Call { clauses, geometry, convention: Convention::NoEnvironment, nowait: $nowait };
+            let (count, geometry) = (count.max(0) as usize, Geometry::new(teams, threads, TRIP_COUNT.take()));
+            let call = Call { count, arrays, geometry, convention: Some(Convention::Plain), nowait: $nowait };
             // SAFETY: the compiler's own arguments.
-            unsafe { launch_decoded(Location::new(ident), device, id, &call) }
+            unsafe { launch_decoded(notation::location(ident), device, id, &call) }
         }
 
         pub unsafe extern "C" fn $mapper(

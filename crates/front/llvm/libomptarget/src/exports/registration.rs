@@ -1,10 +1,11 @@
 //! What an executable or a library calls when it is loaded and unloaded.
 
+use ferry_abi::Registration;
 use ferry_abi::layout::BinaryDescriptor;
-use ferry_abi::{HostAddr, Library, Requires};
 use ferry_core::LibraryKey;
+use ferry_model::HostAddr;
 
-use crate::process::runtime;
+use crate::process::{DIALECTS, runtime};
 use crate::{loader, policy};
 
 /// The descriptor itself may lie on its caller's stack, but its first image is in the library.
@@ -22,11 +23,12 @@ pub unsafe extern "C" fn __tgt_register_lib(descriptor: Option<&'static BinaryDe
     ferry_kmp::redirect_program(ferry_ompt::connect);
     crate::process::arm_profiler();
     // SAFETY: the images stay mapped until the library unregisters them.
-    let (key, library) = unsafe { (key(descriptor), Library::decode(descriptor)) };
-    library
-        .map_err(Into::into)
-        .and_then(|library| runtime().register(key, library))
-        .unwrap_or_else(|error| policy::fatal(error));
+    let (key, registration) = unsafe { (key(descriptor), Registration::decode(descriptor)) };
+    let Registration { library, dialect } = registration.unwrap_or_else(|error| policy::refuse(error, key.0));
+    if let Some((extent, _)) = ferry_sys::objects::at(key.0.0) {
+        DIALECTS.add(key.0, extent, dialect);
+    }
+    runtime().register(key, library).unwrap_or_else(|error| policy::fatal(error));
 }
 
 pub unsafe extern "C" fn __tgt_unregister_lib(descriptor: Option<&BinaryDescriptor>) {
@@ -34,13 +36,16 @@ pub unsafe extern "C" fn __tgt_unregister_lib(descriptor: Option<&BinaryDescript
     // SAFETY: the descriptor is one that was registered.
     let key = unsafe { key(descriptor) };
     policy::routine("running device destructors", (), || match loader::departing_library(key.0) {
-        Some(extent) => runtime().unload(key, extent),
+        Some(extent) => {
+            DIALECTS.remove(key.0);
+            runtime().unload(key, extent)
+        }
         None => runtime().stop(key),
     });
 }
 
 pub extern "C" fn __tgt_register_requires(flags: i64) {
-    runtime().require(Requires::from_bits_retain(flags as u64)).unwrap_or_else(|error| policy::fatal(error));
+    runtime().require(ferry_abi::requires(flags as u64)).unwrap_or_else(|error| policy::fatal(error));
 }
 
 /// Starts every device now, instead of on its first use.

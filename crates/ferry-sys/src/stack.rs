@@ -1,0 +1,80 @@
+//! The calling thread's stack: its frames, its limit, and the stack of its signal handlers.
+
+use std::ffi::{c_int, c_void};
+
+unsafe extern "C" {
+    fn _Unwind_Backtrace(visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int, data: *mut c_void) -> c_int;
+    fn _Unwind_GetIPInfo(frame: *mut c_void, interrupted: &mut c_int) -> usize;
+    fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
+    fn _Unwind_GetCFA(frame: *mut c_void) -> usize;
+    fn _Unwind_GetGR(frame: *mut c_void, register: c_int) -> usize;
+}
+
+/// One call, as the unwinder sees it. It exists only during a [`walk`].
+pub struct Frame(*mut c_void);
+
+impl Frame {
+    /// Where the call goes on, and whether a signal has interrupted it there. If not, this is a return address.
+    pub fn resume_address(&self) -> (usize, bool) {
+        let mut interrupted = 0;
+        // SAFETY: the unwinder's context lives as long as the frame.
+        (unsafe { _Unwind_GetIPInfo(self.0, &mut interrupted) }, interrupted != 0)
+    }
+
+    /// The start of the function.
+    pub fn function(&self) -> usize {
+        // SAFETY: the unwinder's context lives as long as the frame.
+        unsafe { _Unwind_GetRegionStart(self.0) }
+    }
+
+    pub fn stack_pointer(&self) -> usize {
+        // SAFETY: the unwinder's context lives as long as the frame.
+        unsafe { _Unwind_GetCFA(self.0) }
+    }
+
+    /// # Safety
+    /// The register with this DWARF number must have been saved, as all have beyond a signal handler.
+    pub unsafe fn register(&self, number: c_int) -> usize {
+        // SAFETY: the context is live, and has a place for the register.
+        unsafe { _Unwind_GetGR(self.0, number) }
+    }
+}
+
+/// Shows `is_last` the frames of this thread, innermost first, until it says yes. It allocates nothing.
+pub fn walk(mut is_last: &mut dyn FnMut(&Frame) -> bool) {
+    unsafe extern "C" fn visit(frame: *mut c_void, is_last: *mut c_void) -> c_int {
+        // SAFETY: the unwinder passes the argument that it was given.
+        unsafe { (*is_last.cast::<&mut dyn FnMut(&Frame) -> bool>())(&Frame(frame)).into() }
+    }
+    // SAFETY: the unwinder only reads the stack.
+    unsafe { _Unwind_Backtrace(visit, (&raw mut is_last).cast()) };
+}
+
+/// The lowest address of this thread's stack. Without a limit on its size, a gibibyte is allowed.
+#[cold]
+pub fn floor() -> usize {
+    thread_local!(static FLOOR: std::cell::OnceCell<usize> = const { std::cell::OnceCell::new() });
+    // SAFETY: the attributes are read only once they have been filled.
+    let ask = || unsafe {
+        let (mut attributes, mut floor, mut len) = (std::mem::zeroed(), std::ptr::null_mut(), 0);
+        if libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0 {
+            libc::pthread_attr_getstack(&attributes, &mut floor, &mut len);
+            libc::pthread_attr_destroy(&mut attributes);
+        }
+        floor.addr() + len.saturating_sub(1 << 30)
+    };
+    FLOOR.with(|floor| *floor.get_or_init(ask))
+}
+
+/// Lets handlers run after this thread has overflowed its stack. A stack that the program has set stays.
+pub fn provide_signal_stack() {
+    const LEN: usize = 256 << 10;
+    // SAFETY: all zeros is a valid description of a stack, and the new stack is never freed.
+    unsafe {
+        let mut stack: libc::stack_t = std::mem::zeroed();
+        if libc::sigaltstack(std::ptr::null(), &mut stack) == 0 && stack.ss_flags & libc::SS_DISABLE != 0 {
+            let ss_sp = Box::leak(Box::<[u8]>::new_uninit_slice(LEN)).as_mut_ptr().cast();
+            libc::sigaltstack(&libc::stack_t { ss_sp, ss_flags: 0, ss_size: LEN }, std::ptr::null_mut());
+        }
+    }
+}
