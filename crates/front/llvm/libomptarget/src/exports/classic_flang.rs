@@ -9,8 +9,9 @@ use ferry_model::{ConstructKind, Directive, HostAddr, HostRange, Items, Location
 
 use super::launch::RUN_ON_HOST;
 use super::older_launch::{__tgt_target_teams, NO_TEAMS};
+use crate::DIALECTS;
 use crate::per_thread::with_bindings;
-use crate::process::{DIALECTS, runtime};
+use crate::process::runtime;
 use crate::{loader, policy};
 
 /// The modes of the constructs that have `teams` in them.

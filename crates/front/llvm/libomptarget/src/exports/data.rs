@@ -10,9 +10,9 @@ use ferry_core::{DeviceBinding, Result, Split};
 use ferry_model::ConstructKind::{self, Enter, Exit, Update};
 use ferry_model::{Directive, HostAddr};
 
+use crate::DIALECTS;
 use crate::per_thread::with_bindings;
 use crate::policy;
-use crate::process::DIALECTS;
 
 /// Runs `construct` on the directive's device. On the host there is nothing to do.
 #[inline(always)]

@@ -11,8 +11,8 @@ use ferry_libomp::Dependence;
 use ferry_model::Location;
 use ferry_sys::unpoisoned;
 
-use super::{FAILURE, SUCCESS};
 use crate::{policy, task};
+use ferry_process::{FAILURE, SUCCESS};
 
 /// The type of an object without a stream, in `__tgt_interop_init` and in `__tgt_interop_get`.
 const TARGET: c_int = 1;

@@ -10,9 +10,9 @@ use ferry_abi::{Call, Clauses};
 use ferry_core::{Error, Region};
 use ferry_model::{ConstructKind, HostAddr, Location};
 
+use crate::DIALECTS;
 use crate::per_thread::with_bindings;
 use crate::policy;
-use crate::process::DIALECTS;
 
 const RAN: c_int = 0;
 /// Makes the program run its own copy of the region.

@@ -11,7 +11,6 @@ mod interop;
 mod interop_properties;
 mod launch;
 mod mapper;
-mod memory;
 mod older_launch;
 mod registration;
 
@@ -19,14 +18,10 @@ pub use classic_flang::*;
 pub use copies::*;
 pub use data::*;
 pub use devices::*;
+pub use ferry_process::memory::*;
 pub use interop::*;
 pub use interop_properties::*;
 pub use launch::*;
 pub use mapper::*;
-pub use memory::*;
 pub use older_launch::*;
 pub use registration::*;
-
-/// What the routines that return a status return.
-const SUCCESS: std::ffi::c_int = 0;
-const FAILURE: std::ffi::c_int = -1;

@@ -5,7 +5,8 @@ use ferry_abi::layout::BinaryDescriptor;
 use ferry_core::LibraryKey;
 use ferry_model::HostAddr;
 
-use crate::process::{DIALECTS, runtime};
+use crate::DIALECTS;
+use crate::process::runtime;
 use crate::{loader, policy};
 
 /// The descriptor itself may lie on its caller's stack, but its first image is in the library.

@@ -6,11 +6,11 @@ use ferry_core::{Error, Event, Fault, Result};
 use ferry_device::{DeviceAddr, HostMemory};
 use ferry_model::{HostAddr, HostRange};
 
-use super::{FAILURE, SUCCESS};
 use crate::host_blocks;
 use crate::per_thread::with_bindings;
 use crate::policy::{self, require, routine};
 use crate::process::runtime;
+use crate::{FAILURE, SUCCESS};
 
 pub extern "C" fn omp_target_alloc(len: usize, device: c_int) -> DeviceAddr {
     routine("omp_target_alloc", DeviceAddr::NULL, || match policy::device(device)? {

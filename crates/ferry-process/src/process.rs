@@ -5,7 +5,6 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use ferry_abi::Dialects;
 use ferry_core::{Environment, Frozen, Observer, Runtime};
 use ferry_inspect::{Info, Log, print, table_text};
 use ferry_ompt::Ompt;
@@ -21,14 +20,16 @@ struct Process {
     profiler: Option<Arc<Profiler>>,
 }
 
-/// The dialect of each registered library.
-pub static DIALECTS: Dialects = Dialects::new();
-
 static PROCESS: OnceLock<Process> = OnceLock::new();
 
 #[inline(always)]
 fn process() -> &'static Process {
-    PROCESS.get_or_init(start)
+    PROCESS.get_or_init(|| start(|_| {}))
+}
+
+/// Makes the runtime, unless it exists, from settings that the front end has adjusted.
+pub fn start_with(adjust: impl FnOnce(&mut Settings)) {
+    PROCESS.get_or_init(|| start(adjust));
 }
 
 #[inline(always)]
@@ -37,10 +38,12 @@ pub fn runtime() -> &'static Runtime {
 }
 
 #[cold]
-fn start() -> Process {
+fn start(adjust: impl FnOnce(&mut Settings)) -> Process {
     std::panic::set_hook(Box::new(|panic| print(format_args!("internal error, please report it: {panic}"))));
     // A server has a runtime only if a library that it loads offloads too. The program's settings are not for that.
-    let settings = if crate::server::is_server() { Settings::read(|_| None).0 } else { Settings::from_environment() };
+    let mut settings =
+        if crate::server::is_server() { Settings::read(|_| None).0 } else { Settings::from_environment() };
+    adjust(&mut settings);
     let profiler = settings.profile.clone().map(|options| Arc::new(Profiler::new(options, caller)));
     let mut observers: Vec<Arc<dyn Observer>> = vec![Arc::new(Ompt { caller, host: policy::device_count })];
     observers.extend(profiler.clone().map(|profiler| profiler as _));

@@ -139,7 +139,7 @@ pub fn refuse(error: DecodeError, address: HostAddr) -> ! {
 
 /// Ends in `abort`, as LLVM does, so that debuggers and job schedulers behave as before.
 #[cold]
-fn abort(message: std::fmt::Arguments<'_>) -> ! {
+pub fn abort(message: std::fmt::Arguments<'_>) -> ! {
     flush_stdout();
     print(format_args!("error: {message}"));
     process::dump_tables_if_asked();
