@@ -249,6 +249,12 @@ impl DeviceBinding {
         }
     }
 
+    /// The extent of the mapping that holds a host byte.
+    pub fn mapped_range(&mut self, host: HostAddr) -> Option<HostRange> {
+        let table = self.environment.table.read(&mut self.thread.reader);
+        table.holding(host, &mut self.cursor).map(|id| table[id].host)
+    }
+
     /// Whether any byte of `range` is mapped.
     pub fn overlaps_mapping(&mut self, range: HostRange) -> bool {
         self.environment.table.read(&mut self.thread.reader).first_overlapping(range, &mut self.cursor).is_some()

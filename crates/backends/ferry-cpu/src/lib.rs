@@ -14,12 +14,15 @@ mod queue;
 mod rebind;
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use ferry_device::{Backend, Device, DeviceAddr, DeviceError, DeviceInfo, HostMemory, Module, Queue, Result, Setup};
+use ferry_device::{
+    Backend, Device, DeviceAddr, DeviceError, DeviceInfo, HostMemory, Launch, Module, Queue, Result, Setup,
+};
 use ferry_model::{HostAddr, Image, ImageFormat};
 use ferry_sys::pages;
 use ferry_teams::DeviceIcvs;
+pub use module::unique_path;
 
 #[derive(Debug, Clone, Copy)]
 pub struct CpuOptions {
@@ -43,6 +46,23 @@ pub struct Imports {
 }
 
 pub type Binding = Result<Option<usize>, String>;
+
+/// Loads and calls the code of a front end whose compiler makes no device images.
+pub trait Loader: Sync {
+    /// As [`Device::stage`].
+    fn stage(&self, image: &Image<'_>, setup: Setup) -> Result<Arc<dyn Module>>;
+
+    /// # Safety
+    /// As for [`Queue::launch`].
+    unsafe fn launch(&self, device: &DeviceIcvs, launch: Launch<'_>);
+}
+
+static LOADER: OnceLock<&'static dyn Loader> = OnceLock::new();
+
+/// From now on, all images and kernels of this library's CPU devices are `loader`'s.
+pub fn set_loader(loader: &'static dyn Loader) {
+    LOADER.get_or_init(|| loader);
+}
 
 impl Default for CpuOptions {
     fn default() -> Self {
@@ -114,6 +134,9 @@ impl Device for CpuDevice {
     }
 
     fn stage(&self, image: &Image<'_>, setup: Setup) -> Result<Arc<dyn Module>> {
+        if let Some(loader) = LOADER.get() {
+            return loader.stage(image, setup);
+        }
         Ok(Arc::new(module::CpuModule::stage(image.bytes, setup.number, self.options.imports)?))
     }
 

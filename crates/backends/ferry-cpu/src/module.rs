@@ -94,7 +94,7 @@ impl CpuModule {
 
 /// The loader reuses any object whose path it knows, and descriptor numbers are recycled while an old image may still
 /// be mapped. So each path spells a serial number in steps that lead nowhere.
-fn unique_path(file: &File) -> std::io::Result<CString> {
+pub fn unique_path(file: &File) -> std::io::Result<CString> {
     static SERIAL: AtomicU64 = AtomicU64::new(1);
     let serial = SERIAL.fetch_add(1, Relaxed);
     let steps: String = (0..serial.ilog2()).map(|bit| if serial >> bit & 1 == 0 { "/" } else { "./" }).collect();

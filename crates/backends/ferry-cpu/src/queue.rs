@@ -57,6 +57,11 @@ impl Queue for CpuQueue {
     }
 
     unsafe fn launch(&mut self, launch: Launch<'_>) -> Result<()> {
+        if let Some(loader) = crate::LOADER.get() {
+            // SAFETY: the kernel is one of the loader's modules', and `Queue::launch` is given its own arguments.
+            unsafe { loader.launch(&self.icvs, launch) };
+            return Ok(());
+        }
         let handle = Handle(launch.kernel);
         let array;
         let arguments = if launch.convention == Convention::PointerArray && !handle.is_per_team() {

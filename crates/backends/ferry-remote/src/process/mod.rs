@@ -34,8 +34,10 @@ pub fn run_library(library: &Path) -> Command {
 
 /// The file that this code was loaded from.
 pub fn own_library() -> Result<PathBuf> {
-    let is_library =
-        |path: &&Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libomptarget"));
+    let is_library = |path: &&Path| {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        name.starts_with(b"libomptarget") || name.starts_with(b"libferry_gnu")
+    };
     let files = MappedFiles::read();
     files.at(own_library as *const () as usize).filter(is_library).map(Path::to_owned).ok_or_else(|| {
         let help = "it needs /proc, and a program that runs on ferry's libomptarget.so";
