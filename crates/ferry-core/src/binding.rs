@@ -56,7 +56,7 @@ impl DeviceBinding {
     #[inline(always)]
     pub unsafe fn target(&mut self, directive: impl Directive + Copy, region: &Region) -> Result<()> {
         assert_eq!(directive.kind(), ConstructKind::Target);
-        if self.environment.info.zero_copy {
+        if self.thread.plan.rules.zero_copy {
             return self.run_in_place(&{ directive }, Some(region));
         }
         self.run(directive, Some(region))
@@ -65,7 +65,7 @@ impl DeviceBinding {
     #[inline(always)]
     pub fn update(&mut self, directive: impl Directive + Copy) -> Result<()> {
         assert_eq!(directive.kind(), ConstructKind::Update);
-        if self.environment.info.zero_copy {
+        if self.thread.plan.rules.zero_copy {
             self.run_in_place(&{ directive }, None)
         } else {
             self.run(directive, None)

@@ -34,14 +34,20 @@ impl Plan {
             }
             let holder_is_new = self.uses[holder].new;
             if item.role == Role::Attach {
-                let Some(id) = table.pointee(item.begin, &mut self.item_cursor) else { continue };
-                let place = self.uses.find_or_add(table, id)?;
-                if !(holder_is_new || self.uses[place].new || self.is_forced(item)) {
-                    continue;
-                }
-                self.places[index] = place;
-                if item.len > POINTER_LEN {
-                    self.descriptors.push(Descriptor { item: index as u32, holder });
+                match table.pointee(item.begin, &mut self.item_cursor) {
+                    Some(id) => {
+                        let place = self.uses.find_or_add(table, id)?;
+                        if !(holder_is_new || self.uses[place].new || self.is_forced(item)) {
+                            continue;
+                        }
+                        self.places[index] = place;
+                        if item.len > POINTER_LEN {
+                            self.descriptors.push(Descriptor { item: index as u32, holder });
+                        }
+                    }
+                    // A pointer that has been nullified must not keep its old target on the device.
+                    None if item.base.is_null() && self.is_forced(item) => {}
+                    None => continue,
                 }
             }
             let before = table.attached(self.uses[holder].id, item.slot);

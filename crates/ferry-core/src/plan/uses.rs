@@ -152,6 +152,11 @@ impl Uses {
     }
 
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    #[inline]
     pub fn creates_any(&self) -> bool {
         !self.created.is_empty()
     }

@@ -23,7 +23,10 @@ fn own_change(plan: &mut Plan, table: &mut Table, change: impl FnOnce(&mut Plan,
 pub fn raise_counts_shared(plan: &Plan, table: &mut ReadGuard<'_, Table>, kind: ConstructKind) {
     if kind == ConstructKind::Target && !plan.rules.listening {
         // A region takes its counts back itself, so they matter only to a writer that comes before then.
-        table.deferred().extend(plan.uses.iter().map(MappingUse::claim));
+        let deferred = table.deferred();
+        for used in plan.uses.iter() {
+            deferred.push(used.claim());
+        }
     } else {
         plan.uses.iter().for_each(|used| table[used.id].raise_shared(used.change));
     }
@@ -51,12 +54,17 @@ pub fn check_holders(plan: &Plan, table: &Table) -> Result<(), Stop> {
 
 #[inline(always)]
 pub fn insert_created(plan: &mut Plan, table: &mut Table, construct: &Construct<'_>) {
-    own_change(plan, table, |plan, table| {
-        for used in plan.uses.created_mut() {
-            used.id = table.insert(used.new_mapping(construct), &mut plan.item_cursor);
-            (used.serial, used.last) = (table[used.id].serial, false);
-        }
-    });
+    own_change(
+        plan,
+        table,
+        #[inline(always)]
+        |plan, table| {
+            for used in plan.uses.created_mut() {
+                used.id = table.insert(used.new_mapping(construct), &mut plan.item_cursor);
+                (used.serial, used.last) = (table[used.id].serial, false);
+            }
+        },
+    );
 }
 
 #[cold]
@@ -149,18 +157,23 @@ pub fn lower_counts(plan: &mut Plan, table: &mut Table) -> Result<(), Stop> {
 #[inline(always)]
 pub fn remove_ended(plan: &mut Plan, table: &mut Table) {
     plan.uses.marked = false;
-    own_change(plan, table, |plan, table| {
-        // Falling addresses, because the tree removes its highest entries most cheaply.
-        for used in plan.uses.iter_mut().rev().filter(|used| !used.released) {
-            unmark_one(used, table);
-            if plan.rules.listening {
-                plan.notes.push(if used.last { Note::Removed } else { Note::Found }(table.view(used.id)));
+    own_change(
+        plan,
+        table,
+        #[inline(always)]
+        |plan, table| {
+            // Falling addresses, because the tree removes its highest entries most cheaply.
+            for used in plan.uses.iter_mut().rev().filter(|used| !used.released) {
+                unmark_one(used, table);
+                if plan.rules.listening {
+                    plan.notes.push(if used.last { Note::Removed } else { Note::Found }(table.view(used.id)));
+                }
+                if used.last {
+                    table.remove(used.id, &mut plan.item_cursor);
+                }
             }
-            if used.last {
-                table.remove(used.id, &mut plan.item_cursor);
-            }
-        }
-    });
+        },
+    );
 }
 
 /// Undoes [`lower_counts`], after the copies back have failed.

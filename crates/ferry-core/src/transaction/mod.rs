@@ -164,19 +164,22 @@ impl Transaction<'_> {
     /// The kernel must take the construct's arguments.
     #[inline(always)]
     pub unsafe fn run_region(&mut self, reader: &mut Reader<Table>, region: &Region) -> Result<()> {
-        let launch = |this: &mut Self| {
-            let Region { kernel, convention, ref geometry, .. } = *region;
-            let (last, nowait) = (this.plan.arguments.len() - 1, this.construct.nowait);
-            // Of `[spare, a, b, spare]`, the kernel gets the spare word that stands for its launch environment.
-            let words = match convention {
-                Convention::Plain => 1..last,
-                Convention::EnvironmentFirst => 0..last,
-                Convention::EnvironmentLast | Convention::PointerArray => 1..last + 1,
-            };
-            let arguments = &mut this.plan.arguments[words];
-            // SAFETY: these are the kernel's arguments, and the construct's counts keep what they point to alive.
-            unsafe { this.queue.launch(Launch { kernel, arguments, convention, geometry, nowait }) }
-        };
+        let launch = inlined(
+            #[inline(always)]
+            |this: &mut Self| {
+                let Region { kernel, convention, ref geometry, .. } = *region;
+                let (last, nowait) = (this.plan.arguments.len() - 1, this.construct.nowait);
+                // Of `[spare, a, b, spare]`, the kernel gets the spare word that stands for its launch environment.
+                let words = match convention {
+                    Convention::Plain => 1..last,
+                    Convention::EnvironmentFirst => 0..last,
+                    Convention::EnvironmentLast | Convention::PointerArray => 1..last + 1,
+                };
+                let arguments = &mut this.plan.arguments[words];
+                // SAFETY: these are the kernel's arguments, and the construct's counts keep what they point to alive.
+                unsafe { this.queue.launch(Launch { kernel, arguments, convention, geometry, nowait }) }
+            },
+        );
         let ran = match self.source {
             Source::Cache => launch(self).map_err(|error| kernel_fault(region, error)),
             _ => self.prepare_and_launch(reader, region, launch),
@@ -286,6 +289,9 @@ impl Transaction<'_> {
     /// Takes the construct's counts off its mappings, and copies back and removes those that end.
     #[inline(always)]
     fn release(&mut self, reader: &mut Reader<Table>) -> Result<()> {
+        if self.plan.uses.is_empty() {
+            return Ok(());
+        }
         let environment = self.environment;
         let released = self.plan.may_only_count() && self.release_shared(&mut environment.table.read(reader));
         if released { Ok(()) } else { self.release_exclusive(true) }
@@ -451,6 +457,12 @@ fn emit_each_note(environment: &Environment, construct: &Construct<'_>, plan: &m
         };
         environment.observers.emit(environment.number, construct.location, event);
     }
+}
+
+/// A closure can have an attribute only as an argument.
+#[inline(always)]
+fn inlined<F>(closure: F) -> F {
+    closure
 }
 
 #[cold]

@@ -39,11 +39,6 @@ impl Clauses {
         Self { kind, count, arrays, location, nowait, dialects }
     }
 
-    #[inline(always)]
-    pub fn count(&self) -> usize {
-        self.count
-    }
-
     /// Hands the program the address that `use_device_ptr` or `use_device_addr` asked for.
     pub fn answer(&self, index: u32, address: u64) {
         assert!((index as usize) < self.count);
@@ -78,6 +73,9 @@ impl Clauses {
         }
         let mut item = self.item(raw);
         item.name = name_of_pointee(&item, items);
+        if item.role == Role::Attach && is_of_copied_descriptor(&item, items) {
+            item.flags |= MapFlags::ALWAYS;
+        }
         if raw.flags & (MapType::PTR_AND_OBJ | MapType::MEMBER_OF) == MapType::PTR_AND_OBJ {
             items.extend(holder_of(&item).into_iter());
         }
@@ -120,7 +118,9 @@ unsafe impl Directive for Clauses {
     #[inline]
     fn decode(&self, items: &mut Items) -> Result<(), DecodeError> {
         let seen = self.raw().fold(MapType::empty(), |seen, raw| seen | raw.flags);
-        if self.arrays.mappers.is_null() && !seen.intersects(MapType::NON_CONTIG | MapType::PTR_AND_OBJ) {
+        let is_compound = seen.intersects(MapType::NON_CONTIG | MapType::PTR_AND_OBJ)
+            || seen.contains(MapType::ATTACH | MapType::ALWAYS);
+        if self.arrays.mappers.is_null() && !is_compound {
             items.extend(self.raw().map(|raw| self.item(raw)));
             return Ok(());
         }
@@ -189,6 +189,15 @@ fn holder_of(item: &Item) -> Option<Item> {
         index: item.index,
         name: item.name,
         ..holder
+    })
+}
+
+/// For an allocatable or a pointer, Flang 23 sends the descriptor, which is always copied, then the data, and then an item
+/// that attaches. The descriptor's address must change with its bounds, as it does under Flang 22.
+fn is_of_copied_descriptor(attach: &Item, earlier: &[Item]) -> bool {
+    earlier.iter().any(|it| {
+        let is_copied = it.flags.contains(MapFlags::MEMBER | MapFlags::ALWAYS | MapFlags::TO);
+        is_copied && it.begin == attach.slot && it.len > size_of::<HostAddr>()
     })
 }
 

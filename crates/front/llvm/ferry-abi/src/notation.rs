@@ -1,9 +1,9 @@
 //! Reads the texts in which clang and Flang give positions and names.
 //!
-//! A location is `;file;function;line;column;;`. A name is `;expression;file;line;column;;` from clang, has its first
-//! two fields the other way round from Flang, or is a bare symbol.
+//! A location is `;file;function;line;column;;`. A name is `;expression;file;line;column;;`, or a bare symbol. Flang 22
+//! has the expression and the file the other way round.
 //!
-//! Flang's locations have no file, and that of a `target` construct is missing altogether. But a variable's name comes
+//! Flang gives a `target` construct no location, and up to 22 its other locations no file. But a variable's name comes
 //! with the file that declares it, and a kernel is named after its procedure and line.
 
 use std::ffi::CStr;
@@ -58,24 +58,29 @@ fn kernel_position(kernel: &CStr, variable: &CStr) -> Option<Position> {
     Some(Position { file, function, line, column: 0 })
 }
 
+/// The expression and the declaration in a name.
+fn name_fields(name: &CStr) -> Option<(String, Position)> {
+    let (first, second, line, column) = fields(name)?;
+    // This tells Flang 22's `;main.f;s;` from clang's `;s.f;main.c;`. No Fortran name has a dot or a slash.
+    let is_reversed = is_fortran_file(&first) && !second.contains(['.', '/']);
+    let (expression, file) = if is_reversed { (second, first) } else { (first, second) };
+    Some((expression, Position { file, function: String::new(), line, column }))
+}
+
 fn expression(name: &CStr) -> Option<String> {
-    let expression = match fields(name) {
-        Some((_, second, ..)) if name_is_fortran(name) => second,
-        Some((first, ..)) => first,
+    let expression = match name_fields(name) {
+        Some((expression, _)) => expression,
         None => fortran_name(&Some(name.to_string_lossy()).filter(|bare| !bare.starts_with(INCLUDED))?),
     };
     (!expression.is_empty() && expression != "unknown").then_some(expression)
 }
 
 fn declaration(name: &CStr) -> Option<Position> {
-    let (first, second, line, column) = fields(name)?;
-    let file = if name_is_fortran(name) { first } else { second };
-    (line != 0).then_some(Position { file, function: String::new(), line, column })
+    name_fields(name).map(|(_, position)| position).filter(|position| position.line != 0)
 }
 
-/// Tells Flang's `;main.f;s;` from clang's `;s.f;main.c;`. No Fortran name has a dot or a slash.
 fn name_is_fortran(name: &CStr) -> bool {
-    fields(name).is_some_and(|(first, second, ..)| is_fortran_file(&first) && !second.contains(['.', '/']))
+    name_fields(name).is_some_and(|(_, position)| is_fortran_file(&position.file))
 }
 
 /// The Fortran file that was being compiled, unless the variable comes from a module of another file.
@@ -84,7 +89,7 @@ fn fortran_source(name: &CStr) -> Option<String> {
     if text.starts_with(INCLUDED) {
         return text.rsplit('"').nth(1).map(String::from);
     }
-    fields(name).map(|(file, ..)| file).filter(|file| name_is_fortran(name) && extension(file) != "mod")
+    name_fields(name).map(|(_, it)| it.file).filter(|file| is_fortran_file(file) && extension(file) != "mod")
 }
 
 fn fortran_name(symbol: &str) -> String {
@@ -120,6 +125,7 @@ mod tests {
         assert_eq!(expression(c";a[1:4];a.cpp;18;16;;").unwrap(), "a[1:4]");
         assert_eq!(expression(c";s.f;a.c;1;1;;").unwrap(), "s.f");
         assert_eq!(expression(c";heat.F90;grid;3;9;;").unwrap(), "grid");
+        assert!([c";heat.F90;grid;3;9;;", c";grid;heat.F90;3;9;;"].into_iter().all(name_is_fortran));
         assert_eq!(expression(c"counter").unwrap(), "counter");
         assert_eq!(expression(c"_QMheatEgrid").unwrap(), "grid");
         for text in [c";unknown;unknown;0;0;;", c";grid.mod;unknown;3;22;;", FROM_INCLUDE] {

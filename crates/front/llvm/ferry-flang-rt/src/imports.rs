@@ -28,6 +28,8 @@ unsafe extern "C" {
         chunk: i64,
     );
 
+    pub fn malloc(bytes: usize) -> *mut c_void;
+    pub fn free(block: *mut c_void);
     pub fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
     pub fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
 }

@@ -26,24 +26,6 @@ fn on_device<T: Default>(device: i64, clauses: Clauses, construct: impl FnOnce(&
     )
 }
 
-#[inline(always)]
-fn run(device: i64, clauses: Clauses) {
-    match clauses.kind() {
-        Enter => enter(device, &clauses),
-        Exit => exit(device, &clauses),
-        // Most updates have one item, and a copy of the path that knows so has no loops.
-        _ if clauses.count() == 1 && !clauses.nowait() => {
-            on_device(
-                device,
-                clauses,
-                #[inline(always)]
-                move |binding| binding.update(clauses),
-            );
-        }
-        _ => update(device, &{ clauses }),
-    }
-}
-
 #[inline(never)]
 fn enter(device: i64, clauses: &Clauses) {
     on_device(device, *clauses, |binding| binding.enter(clauses, |index, address| clauses.answer(index, address.0)));
@@ -54,9 +36,19 @@ fn exit(device: i64, clauses: &Clauses) {
     on_device(device, *clauses, |binding| binding.exit(clauses));
 }
 
+#[inline(always)]
+fn update(device: i64, clauses: Clauses) {
+    on_device(
+        device,
+        clauses,
+        #[inline(always)]
+        move |binding| binding.update(clauses),
+    );
+}
+
 #[inline(never)]
-fn update(device: i64, clauses: &Clauses) {
-    on_device(device, *clauses, |binding| binding.update(*clauses));
+fn update_any(device: i64, clauses: &Clauses) {
+    update(device, *clauses);
 }
 
 /// # Safety
@@ -83,7 +75,14 @@ macro_rules! data_calls {
         ) {
             let arrays = MapArrays { bases, begins, sizes, types, names, mappers };
             // SAFETY: the compiler's own arguments.
-            run(device, unsafe { clauses($kind, ident, count, arrays, $nowait) })
+            let with_count = |count| unsafe { clauses($kind, ident, count, arrays, $nowait) };
+            match $kind {
+                Enter => enter(device, &with_count(count)),
+                Exit => exit(device, &with_count(count)),
+                // Most updates have one item, and a copy of the path that knows so has no loops.
+                _ if count == 1 && !$nowait => update(device, with_count(1)),
+                _ => update_any(device, &with_count(count)),
+            }
         }
 
         pub unsafe extern "C" fn $plain(
