@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::path::Path;
 
 use ferry_model::ImageFormat;
 
 use crate::construct::Variable;
 use crate::error::{Marked, refuse};
-use crate::{Construct, Error, Type, description, lower};
+use crate::{Construct, Error, Type};
 
 /// The calls and structures to emit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -51,14 +50,6 @@ impl Program {
         Self::default()
     }
 
-    /// Reads a description file, and the images that it names.
-    ///
-    /// # Errors
-    /// If a file cannot be read, or the description is malformed. Others of its mistakes show when it is lowered.
-    pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
-        description::read(path.as_ref())
-    }
-
     /// Embeds a device image. Each image holds all the kernels, for one kind of device.
     ///
     /// # Errors
@@ -86,13 +77,5 @@ impl Program {
     pub fn construct(&mut self, construct: Construct) -> &mut Self {
         self.constructs.push(construct);
         self
-    }
-
-    /// The module, as LLVM IR text.
-    ///
-    /// # Errors
-    /// The first mistake in the description.
-    pub fn lower(&self, abi: Abi) -> Result<String, Error> {
-        lower::module(self, abi)
     }
 }

@@ -28,9 +28,9 @@ pub fn caller() -> HostAddr {
     found
 }
 
-/// Makes `job`, wherever it runs later, count as called from here.
-pub fn remembered(job: impl FnOnce() + Send) -> impl FnOnce() + Send {
-    let caller = if crate::process::runtime().observers().is_listening() { caller() } else { HostAddr::NULL };
+/// Makes `job`, wherever it runs later, count as called from here, if anybody is `listening`.
+pub fn remembered(listening: bool, job: impl FnOnce() + Send) -> impl FnOnce() + Send {
+    let caller = if listening { caller() } else { HostAddr::NULL };
     move || {
         let outer = DEFERRED.replace(caller);
         job();

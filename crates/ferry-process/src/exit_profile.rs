@@ -90,7 +90,7 @@ pub fn start_writer() {
 
 pub fn at_exit() {
     let Some(profiler) = PROFILER.get() else { return };
-    crate::policy::flush_stdout();
+    ferry_sys::flush_stdout();
     profiler.finish(None, print);
     match SIGNAL.load(Acquire) {
         0 => {}

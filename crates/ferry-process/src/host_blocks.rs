@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 
-use ferry_core::{Fault, Result};
+use ferry_core::{Environment, Fault, Result};
 use ferry_device::{DeviceError, HostMemory};
 use ferry_model::{HostAddr, HostRange};
-
-use crate::policy::Target;
 
 pub struct HostBlock {
     len: usize,
     /// Without a device, the block is the C library's.
-    device: Target,
+    device: Option<&'static Environment>,
     kind: HostMemory,
 }
 
@@ -24,7 +22,7 @@ pub fn lock() -> Guard {
     ferry_sys::unpoisoned(BLOCKS.lock())
 }
 
-pub fn allocate(device: Target, kind: HostMemory, len: usize) -> Result<HostAddr> {
+pub fn allocate(device: Option<&'static Environment>, kind: HostMemory, len: usize) -> Result<HostAddr> {
     let address = match device.map(|environment| environment.device().allocate_host(kind, len)) {
         Some(Ok(address)) => address,
         Some(Err(DeviceError::OutOfMemory)) => HostAddr::NULL,
@@ -45,7 +43,7 @@ pub fn allocate(device: Target, kind: HostMemory, len: usize) -> Result<HostAddr
 /// Nothing may use the block any more.
 pub unsafe fn free(address: HostAddr) -> bool {
     let Some(HostBlock { len, device, kind }) = lock().remove(&address) else { return false };
-    // SAFETY: the block came from where it goes back to, and the caller promised that it is unused.
+    // SAFETY: the block goes back to where it came from, and nothing uses it any more.
     unsafe {
         match device {
             Some(environment) => environment.device().release_host(kind, address, len),

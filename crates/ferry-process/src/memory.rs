@@ -48,7 +48,7 @@ pub use self::omp_target_free as llvm_omp_target_free_shared;
 fn allocate_host(name: &str, kind: HostMemory, len: usize, device: c_int) -> HostAddr {
     routine(name, HostAddr::NULL, || match len {
         0 => Ok(HostAddr::NULL),
-        _ => host_blocks::allocate(policy::device(device)?, kind, len),
+        _ => host_blocks::allocate(policy::device(device)?.map(|it| &**it), kind, len),
     })
 }
 

@@ -1,48 +1,22 @@
 //! The one place that chooses between a device, the host and an abort.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 
 use ferry_core::{Environment, Error, Fault, Result};
 use ferry_inspect::print;
 use ferry_model::{DecodeError, HostAddr, Location};
 
-use crate::process::{self, runtime};
+pub use crate::process::device_count;
+use crate::process::{self, Offload, offload, runtime};
 
 /// `omp_initial_device` in a routine; in a construct, the default device.
 const MINUS_ONE: c_int = -1;
 
 /// A device, or `None` for the host.
 pub type Target = Option<&'static Arc<Environment>>;
-
-/// `OMP_TARGET_OFFLOAD`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Offload {
-    Disabled,
-    Default,
-    Mandatory,
-}
-
-fn offload() -> Offload {
-    static POLICY: OnceLock<Offload> = OnceLock::new();
-    // Asking libomp may enter the dynamic loader, so threads race to it instead of waiting for each other.
-    *POLICY.get().unwrap_or_else(|| {
-        let variable = std::env::var("OMP_TARGET_OFFLOAD").unwrap_or_default().trim().to_lowercase();
-        let policy = match (ferry_libomp::__kmpc_get_target_offload().map(|get| get()), &*variable) {
-            (Some(0), _) | (None, "disabled") => Offload::Disabled,
-            (Some(2), _) | (None, "mandatory") => Offload::Mandatory,
-            _ => Offload::Default,
-        };
-        POLICY.get_or_init(|| policy)
-    })
-}
-
-/// It is also the host's device number.
-pub fn device_count() -> usize {
-    if offload() == Offload::Disabled { 0 } else { runtime().device_count() }
-}
 
 #[inline(always)]
 fn default_device() -> c_int {
@@ -67,11 +41,24 @@ fn unready_device(number: c_int) -> Result<Target> {
             if ferry_ompt::connect() {
                 runtime().observers().refresh();
             }
-            runtime().environment(number).inspect(|environment| process::stop_before_driver(environment)).map(Some)
+            runtime().environment(number).inspect(|environment| stop_before_driver(environment)).map(Some)
         }
         Ok(number) if number == count => Ok(None),
         _ if number == MINUS_ONE => Ok(None),
         _ => Err(Fault::NoSuchDevice { number: number.into(), count }.into()),
+    }
+}
+
+/// A driver starts after the program has registered its exit handlers, and so shuts down before the one that would run
+/// the device destructors. This handler is registered later still, and so runs first.
+fn stop_before_driver(started: &Environment) {
+    static REGISTERED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn stop() {
+        routine("running device destructors", (), || runtime().stop_before_drivers());
+    }
+    if started.device().ends_at_exit() && !REGISTERED.swap(true, Relaxed) {
+        // SAFETY: the handler stays valid, because the library is never unloaded.
+        unsafe { libc::atexit(stop) };
     }
 }
 
@@ -140,7 +127,7 @@ pub fn refuse(error: DecodeError, address: HostAddr) -> ! {
 /// Ends in `abort`, as LLVM does, so that debuggers and job schedulers behave as before.
 #[cold]
 pub fn abort(message: std::fmt::Arguments<'_>) -> ! {
-    flush_stdout();
+    ferry_sys::flush_stdout();
     print(format_args!("error: {message}"));
     process::dump_tables_if_asked();
     ferry_remote::announce_exit();
@@ -166,13 +153,4 @@ pub fn require(given: bool, argument: &str) -> Result<()> {
     let fault =
         || Fault::Argument { what: format!("{argument} is null"), help: "check the allocation that it came from" };
     if given { Ok(()) } else { Err(fault().into()) }
-}
-
-/// What the program has printed so far comes before ferry's message, and is not lost in an abort.
-pub fn flush_stdout() {
-    unsafe extern "C" {
-        static stdout: *mut libc::FILE;
-    }
-    // SAFETY: this is the C library's own stream.
-    unsafe { libc::fflush(stdout) };
 }

@@ -2,17 +2,16 @@
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use ferry_core::{Environment, Frozen, Observer, Runtime};
+use ferry_core::{Frozen, Observer, Runtime};
 use ferry_inspect::{Info, Log, print, table_text};
 use ferry_ompt::Ompt;
 use ferry_profile::Profiler;
 use ferry_setup::Settings;
 
 use crate::caller::caller;
-use crate::{exit_profile, host_blocks, policy};
+use crate::{exit_profile, host_blocks};
 
 struct Process {
     runtime: Runtime,
@@ -45,13 +44,40 @@ fn start(adjust: impl FnOnce(&mut Settings)) -> Process {
         if crate::server::is_server() { Settings::read(|_| None).0 } else { Settings::from_environment() };
     adjust(&mut settings);
     let profiler = settings.profile.clone().map(|options| Arc::new(Profiler::new(options, caller)));
-    let mut observers: Vec<Arc<dyn Observer>> = vec![Arc::new(Ompt { caller, host: policy::device_count })];
+    let mut observers: Vec<Arc<dyn Observer>> = vec![Arc::new(Ompt { caller, host: device_count })];
     observers.extend(profiler.clone().map(|profiler| profiler as _));
     let (runtime, log) = settings.runtime(observers);
     // Only now, since the handlers need the runtime, and starting MPI may fork.
     // SAFETY: the handlers stay valid, because the library is never unloaded.
     unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork_in_parent), Some(after_fork_in_child)) };
     Process { runtime, log, profiler }
+}
+
+/// `OMP_TARGET_OFFLOAD`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Offload {
+    Disabled,
+    Default,
+    Mandatory,
+}
+
+pub fn offload() -> Offload {
+    static POLICY: OnceLock<Offload> = OnceLock::new();
+    // Asking libomp may enter the dynamic loader, so threads race to it instead of waiting for each other.
+    *POLICY.get().unwrap_or_else(|| {
+        let variable = std::env::var("OMP_TARGET_OFFLOAD").unwrap_or_default().trim().to_lowercase();
+        let policy = match (ferry_libomp::__kmpc_get_target_offload().map(|get| get()), &*variable) {
+            (Some(0), _) | (None, "disabled") => Offload::Disabled,
+            (Some(2), _) | (None, "mandatory") => Offload::Mandatory,
+            _ => Offload::Default,
+        };
+        POLICY.get_or_init(|| policy)
+    })
+}
+
+/// It is also the host's device number.
+pub fn device_count() -> usize {
+    if offload() == Offload::Disabled { 0 } else { runtime().device_count() }
 }
 
 /// A process leaves a profile once it has offload code of its own.
@@ -73,19 +99,6 @@ pub fn dump_tables() {
 pub fn dump_tables_if_asked() {
     if PROCESS.get().is_some_and(|process| process.log.info().contains(Info::TABLE)) {
         dump_tables();
-    }
-}
-
-/// A driver starts after the program has registered its exit handlers, and so shuts down before the one that would run
-/// the device destructors. This handler is registered later still, and so runs first.
-pub fn stop_before_driver(started: &Environment) {
-    static REGISTERED: AtomicBool = AtomicBool::new(false);
-    extern "C" fn stop() {
-        policy::routine("running device destructors", (), || runtime().stop_before_drivers());
-    }
-    if started.device().ends_at_exit() && !REGISTERED.swap(true, Relaxed) {
-        // SAFETY: the handler stays valid, because the library is never unloaded.
-        unsafe { libc::atexit(stop) };
     }
 }
 

@@ -11,3 +11,12 @@ pub mod stack;
 pub fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
     result.unwrap_or_else(std::sync::PoisonError::into_inner)
 }
+
+/// What the program has printed so far comes before ferry's message, and is not lost in an abort.
+pub fn flush_stdout() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: this is the C library's own stream.
+    unsafe { libc::fflush(stdout) };
+}

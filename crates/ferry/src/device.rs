@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use ferry_core::{Environment, Observers};
-use ferry_device::{DeviceError, DeviceNum, Queue, Setup};
+use ferry_device::{DeviceError, DeviceNum, Queue};
 use ferry_setup::{DeviceKind, Settings};
 
-use crate::{Error, ErrorKind, Image, Mapped, MappedMut, Motion, Pod};
+use crate::{Error, ErrorKind};
 
 /// The devices of this machine, GPUs first. They are sought once, under the `FERRY_*` variables of that moment.
 ///
@@ -53,7 +53,7 @@ fn discover() -> Result<Vec<Environment>, Error> {
 pub struct Device {
     pub(crate) environment: &'static Environment,
     /// How many devices there are.
-    count: usize,
+    pub(crate) count: usize,
 }
 
 impl Device {
@@ -75,43 +75,6 @@ impl Device {
     /// Whether `image` was built for a device like this one.
     pub fn can_run(&self, image: &[u8]) -> bool {
         ferry_abi::container::image(image).is_ok_and(|image| self.environment.device().fit(&image).is_ok())
-    }
-
-    /// Gives this device its own copy of an image: a shared object for a CPU device, a cubin or PTX for a GPU.
-    ///
-    /// None of the image's code runs before its first launch.
-    ///
-    /// # Errors
-    /// If the image is malformed, or was built for another kind of device.
-    pub fn load(&self, image: &[u8]) -> Result<Image, Error> {
-        let (device, image) = (self.environment.device(), ferry_abi::container::image(image).map_err(Error::image)?);
-        device.fit(&image).map_err(Error::image)?;
-        let setup = Setup { number: self.environment.number(), device_count: self.count };
-        Ok(Image::new(self.clone(), device.stage(&image, setup).map_err(Error::image)?, image.functions()))
-    }
-
-    /// Copies `host` to the device, for as long as the guard lives. Nothing is ever copied back.
-    ///
-    /// # Errors
-    /// If the device has too little memory, or the copy fails.
-    pub fn map<'a, T: Pod>(&self, host: &'a [T]) -> Result<Mapped<'a, T>, Error> {
-        Mapped::new(self, host)
-    }
-
-    /// Gives `host` a copy on the device, for as long as the guard lives. `motion` says what is copied at each end.
-    ///
-    /// ```
-    /// # let device = &ferry::devices()?[0];
-    /// let mut results = [7_u32; 4];
-    /// drop(device.map_mut(&mut results, ferry::Motion::From)?);
-    /// assert_eq!(results, [0; 4], "no kernel wrote the device's copy, which started as zeros");
-    /// # Ok::<(), ferry::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    /// As for [`map`](Self::map). The slice is then unchanged.
-    pub fn map_mut<'a, T: Pod>(&self, host: &'a mut [T], motion: Motion) -> Result<MappedMut<'a, T>, Error> {
-        MappedMut::new(self, host, motion)
     }
 
     /// Queues some work, and waits until none of it is running, whether or not it failed.

@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use ferry_device::Module;
+use ferry_device::{Module, Setup};
 use ferry_model::{Convention, Geometry};
 
 use crate::{Device, Error, ErrorKind};
@@ -20,6 +20,21 @@ struct Loaded {
     functions: Option<Vec<String>>,
     /// Set by the first launch, which runs the image's constructors.
     started: OnceLock<Result<(), Error>>,
+}
+
+impl Device {
+    /// Gives this device its own copy of an image: a shared object for a CPU device, a cubin or PTX for a GPU.
+    ///
+    /// None of the image's code runs before its first launch.
+    ///
+    /// # Errors
+    /// If the image is malformed, or was built for another kind of device.
+    pub fn load(&self, image: &[u8]) -> Result<Image, Error> {
+        let (device, image) = (self.environment.device(), ferry_abi::container::image(image).map_err(Error::image)?);
+        device.fit(&image).map_err(Error::image)?;
+        let setup = Setup { number: self.environment.number(), device_count: self.count };
+        Ok(Image::new(self.clone(), device.stage(&image, setup).map_err(Error::image)?, image.functions()))
+    }
 }
 
 impl Image {

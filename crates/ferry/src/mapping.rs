@@ -27,6 +27,32 @@ pub enum Motion {
     Alloc,
 }
 
+impl Device {
+    /// Copies `host` to the device, for as long as the guard lives. Nothing is ever copied back.
+    ///
+    /// # Errors
+    /// If the device has too little memory, or the copy fails.
+    pub fn map<'a, T: Pod>(&self, host: &'a [T]) -> Result<Mapped<'a, T>, Error> {
+        Mapped::new(self, host)
+    }
+
+    /// Gives `host` a copy on the device, for as long as the guard lives. `motion` says what is copied at each end.
+    ///
+    /// ```
+    /// # let device = &ferry::devices()?[0];
+    /// let mut results = [7_u32; 4];
+    /// drop(device.map_mut(&mut results, ferry::Motion::From)?);
+    /// assert_eq!(results, [0; 4], "no kernel wrote the device's copy, which started as zeros");
+    /// # Ok::<(), ferry::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`map`](Self::map). The slice is then unchanged.
+    pub fn map_mut<'a, T: Pod>(&self, host: &'a mut [T], motion: Motion) -> Result<MappedMut<'a, T>, Error> {
+        MappedMut::new(self, host, motion)
+    }
+}
+
 /// Device memory with one owner. All of its bytes are initialised.
 struct Buffer {
     device: Device,

@@ -35,7 +35,7 @@ impl Module {
 /// # Safety
 /// `image` must be one of the two.
 pub unsafe fn bytes_of<'a>(image: *const u8) -> &'a [u8] {
-    // SAFETY: the caller's promise.
+    // SAFETY: the pointer is to a whole image, whose header or NUL tells its length.
     unsafe {
         if *image != 0x7f {
             return CStr::from_ptr(image.cast()).to_bytes();

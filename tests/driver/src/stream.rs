@@ -145,7 +145,7 @@ impl Driver {
                 let [to, from] = self.ends(copy);
                 for (plane, row) in (0..copy.planes).flat_map(|plane| (0..copy.rows).map(move |row| (plane, row))) {
                     let offset = |side: Side| plane * side.plane_pitch + row * side.row_pitch;
-                    // SAFETY: blocks have been checked, and pageable memory is the caller's promise.
+                    // SAFETY: blocks have been checked, and the program vouches for pageable memory, as to a real driver.
                     unsafe { to.add(offset(copy.to)).copy_from(from.add(offset(copy.from)), copy.width) };
                 }
             }

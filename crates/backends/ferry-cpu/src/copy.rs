@@ -18,7 +18,7 @@ static IS_INTEL: LazyLock<bool> = LazyLock::new(|| std::arch::x86_64::__cpuid(0)
 /// Both ranges must be valid.
 #[inline]
 pub(crate) unsafe fn bytes(to: *mut u8, from: *const u8, len: usize, threads: Option<usize>) {
-    // SAFETY: the caller's promise.
+    // SAFETY: both ranges are valid for `len` bytes.
     unsafe {
         if !scalar(to, from, len) {
             if len < 2 * BYTES_PER_THREAD { to.copy_from(from, len) } else { large(to, from, len, threads) }
@@ -32,7 +32,7 @@ pub(crate) unsafe fn bytes(to: *mut u8, from: *const u8, len: usize, threads: Op
 /// Both ranges must be valid.
 #[inline(always)]
 pub(crate) unsafe fn scalar(to: *mut u8, from: *const u8, len: usize) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: both ranges are valid for `len` bytes.
     unsafe {
         match len {
             8 => to.cast::<u64>().write_unaligned(from.cast::<u64>().read_unaligned()),
@@ -46,14 +46,14 @@ pub(crate) unsafe fn scalar(to: *mut u8, from: *const u8, len: usize) -> bool {
 #[inline(never)]
 unsafe fn large(to: *mut u8, from: *const u8, len: usize, threads: Option<usize>) {
     if threads == Some(1) || to.addr().abs_diff(from.addr()) < len {
-        // SAFETY: the caller's promise.
+        // SAFETY: both ranges are valid for `len` bytes.
         return unsafe { to.copy_from(from, len) };
     }
     let (to, from, next) = (HostAddr::of(to), HostAddr::of(from), AtomicUsize::new(0));
     let stream = if *IS_INTEL { stream::<4> } else { stream::<1> };
     let copy_chunk = || {
         let done = next.fetch_add(CHUNK, Relaxed);
-        // SAFETY: the caller's promise; each chunk goes to one thread, and the ranges do not overlap.
+        // SAFETY: each chunk lies in the two ranges, which do not overlap, and goes to one thread.
         (done < len).then(|| unsafe { stream((to + done).as_ptr(), (from + done).as_ptr(), CHUNK.min(len - done)) })
     };
     // A core that is busy now may be so for only a moment, so the question is asked again at growing intervals.

@@ -21,6 +21,6 @@ pub fn allocate(len: usize, align: usize) -> *mut u8 {
 /// # Safety
 /// `block` must come from [`allocate`], and nothing may use it any more.
 pub unsafe fn release(block: *mut u8) {
-    // SAFETY: the caller's promise; the header holds what `malloc` gave.
+    // SAFETY: the block is live and came from `allocate`, so its header holds what `malloc` gave.
     unsafe { libc::free(block.cast::<*mut u8>().sub(1).read().cast()) }
 }

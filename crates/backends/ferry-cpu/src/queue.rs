@@ -31,7 +31,7 @@ fn pointer_to(place: Place) -> *mut u8 {
 
 impl Queue for CpuQueue {
     unsafe fn transfer(&mut self, batch: &[Op]) -> Result<()> {
-        // SAFETY: the caller promised valid ranges, and this device's addresses are the process's own.
+        // SAFETY: a batch's ranges are valid, and this device's addresses are the process's own.
         unsafe {
             // A lone scalar costs less than setting up the loop.
             match *batch {
@@ -91,7 +91,7 @@ impl CpuQueue {
     unsafe fn transfer_each(&self, batch: &[Op]) -> Result<()> {
         let threads = self.copy_threads;
         for &op in batch {
-            // SAFETY: the caller promised valid ranges, and this device's addresses are the process's own.
+            // SAFETY: a batch's ranges are valid, and this device's addresses are the process's own.
             unsafe {
                 match op {
                     Op::Upload { to, from, len } => copy::bytes(pointer(to), from.as_ptr(), len, threads),

@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use ferry_device::{Device, DeviceAddr, DeviceInfo, HostMemory, Module, Queue, Result, Setup};
 use ferry_model::{HostAddr, HostRange, Image};
+use ferry_sys::unpoisoned;
 
 use crate::driver::{DeviceAttribute, MANAGED_GLOBAL, output};
 use crate::failure::PEER_ACCESS_ALREADY_ENABLED;
-use crate::gpu::{ALIGNMENT, Gpu, locked};
+use crate::gpu::{ALIGNMENT, Gpu};
 use crate::module::CudaModule;
 use crate::queue::CudaQueue;
 use crate::{image, transfer};
@@ -84,7 +85,7 @@ impl Device for CudaDevice {
     }
 
     unsafe fn release(&self, address: DeviceAddr, _len: usize, _align: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the block is live, and nothing uses it any more.
         let _ = self.gpu.enter().map(|_| unsafe { self.gpu.release(address) });
     }
 
@@ -95,7 +96,9 @@ impl Device for CudaDevice {
     fn connect(&self, source: &dyn Device) -> bool {
         (source as &dyn Any).downcast_ref::<Self>().is_some_and(|Self { gpu: peer, .. }| {
             peer.handle == self.gpu.handle
-                || *locked(&self.peers).entry(peer.handle).or_insert_with(|| self.enable_peer(peer).unwrap_or(false))
+                || *unpoisoned(self.peers.lock())
+                    .entry(peer.handle)
+                    .or_insert_with(|| self.enable_peer(peer).unwrap_or(false))
         })
     }
 
@@ -114,7 +117,7 @@ impl Device for CudaDevice {
 
     unsafe fn release_host(&self, kind: HostMemory, address: HostAddr, _len: usize) {
         if self.gpu.enter().is_ok() {
-            // SAFETY: the caller's promise.
+            // SAFETY: the block came from `allocate_host` with this kind, and nothing uses it any more.
             unsafe {
                 match kind {
                     HostMemory::Pinned => self.gpu.pins.release(address),
@@ -141,12 +144,12 @@ impl Device for CudaDevice {
     /// Memory that cannot be pinned, such as a constant array, is copied the ordinary way.
     fn mapped(&self, range: HostRange) {
         if self.gpu.enter().and_then(|_| self.gpu.pins.pin(range)).is_ok() {
-            locked(&self.pinned_mappings).insert(range.begin);
+            unpoisoned(self.pinned_mappings.lock()).insert(range.begin);
         }
     }
 
     fn unmapped(&self, range: HostRange) {
-        if locked(&self.pinned_mappings).remove(&range.begin) {
+        if unpoisoned(self.pinned_mappings.lock()).remove(&range.begin) {
             let _ = self.unpin(range.begin);
         }
     }
@@ -165,7 +168,7 @@ impl Device for CudaDevice {
 
     fn trim(&self) {
         if self.gpu.is_started() && self.gpu.enter().is_ok() {
-            let pipes = std::mem::take(&mut *locked(&self.gpu.pipes));
+            let pipes = std::mem::take(&mut *unpoisoned(self.gpu.pipes.lock()));
             pipes.into_iter().for_each(|pipe| pipe.destroy(&self.gpu));
         }
     }

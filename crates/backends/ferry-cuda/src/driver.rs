@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use ferry_device::{DeviceAddr, DeviceError, Result};
 use ferry_model::HostAddr;
 
-use crate::failure::{DriverResult, Failure, UPDATE_HELP, Version};
+use crate::failure::{DriverResult, Failure, OUT_OF_MEMORY, UPDATE_HELP, Version};
 
 const OLDEST: Version = Version(11_020);
 
@@ -257,7 +257,7 @@ impl Driver {
 /// # Safety
 /// `F` must be the pointer type of the function `name`, which ends in a NUL.
 unsafe fn symbol<F>(library: *mut c_void, name: &str) -> Result<F> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the name ends in a NUL, and `F` is the pointer type of that function.
     unsafe {
         let address = libc::dlsym(library, name.as_ptr().cast());
         if address.is_null() {
@@ -265,5 +265,25 @@ unsafe fn symbol<F>(library: *mut c_void, name: &str) -> Result<F> {
             return Err(DeviceError::with_help(what, UPDATE_HELP));
         }
         Ok(std::mem::transmute_copy(&address))
+    }
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match Driver::describe(self.code) {
+            Some(description) => write!(f, "{description}, in {}", self.call),
+            None => write!(f, "CUDA error {}, in {}", self.code, self.call),
+        }
+    }
+}
+
+impl From<Failure> for DeviceError {
+    #[cold]
+    fn from(failure: Failure) -> Self {
+        match failure.help() {
+            _ if failure.code == OUT_OF_MEMORY => Self::OutOfMemory,
+            Some(help) => Self::with_help(failure.to_string(), help),
+            None => Self::new(failure.to_string()),
+        }
     }
 }

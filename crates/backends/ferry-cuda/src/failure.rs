@@ -5,10 +5,6 @@
 use std::ffi::c_int;
 use std::fmt;
 
-use ferry_device::DeviceError;
-
-use crate::driver::Driver;
-
 pub const UPDATE_HELP: &str = "update the NVIDIA driver";
 pub const NO_GPU_HELP: &str = "check `nvidia-smi` and CUDA_VISIBLE_DEVICES, and that the job has asked for a GPU";
 
@@ -82,26 +78,6 @@ impl Failure {
             }
             _ => return None,
         })
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match Driver::describe(self.code) {
-            Some(description) => write!(f, "{description}, in {}", self.call),
-            None => write!(f, "CUDA error {}, in {}", self.code, self.call),
-        }
-    }
-}
-
-impl From<Failure> for DeviceError {
-    #[cold]
-    fn from(failure: Failure) -> Self {
-        match failure.help() {
-            _ if failure.code == OUT_OF_MEMORY => Self::OutOfMemory,
-            Some(help) => Self::with_help(failure.to_string(), help),
-            None => Self::new(failure.to_string()),
-        }
     }
 }
 

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
 use ferry_device::{DeviceAddr, DeviceError, Result};
+use ferry_model::HostAddr;
+use ferry_sys::unpoisoned;
 
 use crate::CudaOptions;
 use crate::driver::{self, Context, DeviceAttribute, Driver, Limit, Stream, output};
 use crate::failure::{DEINITIALIZED, DriverResult, NOT_INITIALIZED};
 use crate::pins::Pins;
-use crate::transfer::Pipe;
 
 /// What the driver promises of every allocation.
 pub const ALIGNMENT: usize = 256;
@@ -28,15 +29,16 @@ pub struct Gpu {
     allocations: RwLock<BTreeMap<DeviceAddr, Allocation>>,
 }
 
+/// What one thread copies with: two pinned buffers, and a stream for each.
+pub struct Pipe {
+    pub buffers: HostAddr,
+    pub streams: Vec<Stream>,
+}
+
 struct Allocation {
     end: DeviceAddr,
     /// The address that the driver gave, before it was aligned.
     given: DeviceAddr,
-}
-
-/// A panic aborts the process, so a poisoned lock is never half-way through a change.
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Gpu {
@@ -111,24 +113,21 @@ impl Gpu {
             given = take(len.saturating_add(align as usize))?;
         }
         let address = DeviceAddr(given.0.next_multiple_of(align));
-        self.allocations
-            .write()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(address, Allocation { end: address + len, given });
+        unpoisoned(self.allocations.write()).insert(address, Allocation { end: address + len, given });
         Ok(address)
     }
 
     /// # Safety
     /// Nothing may use the block any more.
     pub unsafe fn release(&self, address: DeviceAddr) {
-        let removed = self.allocations.write().unwrap_or_else(PoisonError::into_inner).remove(&address);
-        // SAFETY: the caller's promise. It fails only when the context is lost, and its memory with it.
+        let removed = unpoisoned(self.allocations.write()).remove(&address);
+        // SAFETY: the driver gave this block, and nothing uses it. It fails only when the context is lost.
         let _ = removed.map(|Allocation { given, .. }| unsafe { self.driver.cuMemFree_v2(given) });
     }
 
     /// The block of ferry's that holds `address`. One driver copy may not leave its block.
     pub fn block_of(&self, address: DeviceAddr) -> Option<Range<DeviceAddr>> {
-        let allocations = self.allocations.read().unwrap_or_else(PoisonError::into_inner);
+        let allocations = unpoisoned(self.allocations.read());
         let (&begin, &Allocation { end, .. }) = allocations.range(..=address).next_back()?;
         (address < end).then_some(begin..end)
     }

@@ -5,10 +5,11 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use ferry_device::{DeviceError, Result};
+use ferry_sys::unpoisoned;
 
 use crate::driver::{DeviceAttribute, Function, FunctionAttribute, output};
 use crate::geometry::{Bounds, Mode};
-use crate::gpu::{Gpu, locked};
+use crate::gpu::Gpu;
 
 /// The shared memory that a kernel may have without asking for more.
 pub const DEFAULT_SHARED_LIMIT: u32 = 48 << 10;
@@ -92,7 +93,7 @@ impl CudaKernel {
     fn raise_shared_limit(&self, gpu: &Gpu, bytes: u32) -> Result<()> {
         // Two threads must not lower each other's limit.
         static RAISING: Mutex<()> = Mutex::new(());
-        let _raising = locked(&RAISING);
+        let _raising = unpoisoned(RAISING.lock());
         let bytes = bytes.max(self.shared_limit.load(Relaxed));
         let attribute = FunctionAttribute::MaxDynamicSharedBytes;
         // SAFETY: the function is loaded, and the driver checks the value.

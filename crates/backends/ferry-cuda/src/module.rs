@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use ferry_device::{DeviceAddr, DeviceError, Kernel, Launch, Module, Op, Queue, Result, Setup, Symbol};
 use ferry_model::{HostAddr, Image};
+use ferry_sys::unpoisoned;
 
 use crate::driver::{self, DeviceAttribute, JitOption, output};
 use crate::failure::{DriverResult, NOT_FOUND, OUT_OF_MEMORY};
-use crate::gpu::{ALIGNMENT, Gpu, locked};
+use crate::gpu::{ALIGNMENT, Gpu};
 use crate::image;
 use crate::kernel::{CudaKernel, Description};
 
@@ -146,7 +147,7 @@ impl CudaModule {
             return Ok(DeviceAddr::NULL);
         }
         let to = self.gpu.allocate(size_of_val(rows), ALIGNMENT)?;
-        locked(&self.tables).push(to);
+        unpoisoned(self.tables.lock()).push(to);
         // SAFETY: the block has the rows' size.
         unsafe { upload(queue, to, rows, size_of_val(rows)) }.map(|()| to)
     }
@@ -228,7 +229,7 @@ impl Module for CudaModule {
 
     fn kernel(&self, name: &CStr) -> Result<Option<Kernel>> {
         let handle = |kernel: &CudaKernel| Some(Kernel(HostAddr::of(kernel).0 as u64));
-        if let Some(known) = locked(&self.kernels).get(name) {
+        if let Some(known) = unpoisoned(self.kernels.lock()).get(name) {
             return Ok(handle(known));
         }
         self.gpu.enter()?;
@@ -237,7 +238,7 @@ impl Module for CudaModule {
             output(|function| unsafe { self.gpu.driver.cuModuleGetFunction(function, self.handle(), name.as_ptr()) });
         let Some(function) = if_found(function)? else { return Ok(None) };
         let kernel = Box::new(CudaKernel::describe(&self.gpu, function, self.description(name)?)?);
-        Ok(match locked(&self.kernels).entry(name.into()) {
+        Ok(match unpoisoned(self.kernels.lock()).entry(name.into()) {
             Entry::Occupied(first) => handle(first.get()),
             Entry::Vacant(place) => handle(place.insert(kernel)),
         })
@@ -264,7 +265,7 @@ impl Drop for CudaModule {
             // SAFETY: the module's last user has gone, and only the module used its tables.
             unsafe {
                 let _ = self.gpu.driver.cuModuleUnload(handle);
-                locked(&self.tables).drain(..).for_each(|table| self.gpu.release(table));
+                unpoisoned(self.tables.lock()).drain(..).for_each(|table| self.gpu.release(table));
             }
         }
     }

@@ -5,10 +5,10 @@ use std::sync::Mutex;
 
 use ferry_device::{DeviceError, Result};
 use ferry_model::{HostAddr, HostRange};
+use ferry_sys::unpoisoned;
 
 use crate::driver::{Driver, HOST_PORTABLE_MAPPED, PointerAttribute, output};
 use crate::failure::DriverResult;
-use crate::gpu::locked;
 
 const MAX_CACHED: usize = 4096;
 
@@ -40,7 +40,7 @@ impl Pins {
 
     /// As [`is_pinned`](Self::is_pinned), but it may be out of date. Either kind of copy is right for any memory.
     pub fn seems_pinned(&self, address: HostAddr) -> bool {
-        let mut cache = locked(&self.cache);
+        let mut cache = unpoisoned(self.cache.lock());
         if cache.len() == MAX_CACHED {
             cache.clear();
         }
@@ -48,7 +48,7 @@ impl Pins {
     }
 
     pub fn allocate(&self, len: usize) -> DriverResult<HostAddr> {
-        locked(&self.cache).clear();
+        unpoisoned(self.cache.lock()).clear();
         // SAFETY: the pointer is valid.
         output(|address| unsafe { self.driver.cuMemHostAlloc(address, len, HOST_PORTABLE_MAPPED) })
     }
@@ -56,13 +56,13 @@ impl Pins {
     /// # Safety
     /// `address` must come from [`allocate`](Self::allocate), and nothing may use it any more.
     pub unsafe fn release(&self, address: HostAddr) {
-        // SAFETY: the caller's promise. It fails only when the context is lost.
+        // SAFETY: the driver gave this block, and nothing uses it. It fails only when the context is lost.
         let _ = unsafe { self.driver.cuMemFreeHost(address) };
     }
 
     /// Pinning a part of what is pinned only counts.
     pub fn pin(&self, range: HostRange) -> Result<()> {
-        let mut pinned = locked(&self.pinned);
+        let mut pinned = unpoisoned(self.pinned.lock());
         match pinned.range_mut(..range.end).next_back().filter(|(_, pin)| range.begin < pin.end) {
             Some((&begin, pin)) if begin <= range.begin && range.end <= pin.end => pin.count += 1,
             Some((&begin, pin)) => {
@@ -75,7 +75,7 @@ impl Pins {
                 if ours {
                     // SAFETY: the driver checks the range.
                     unsafe { self.driver.cuMemHostRegister_v2(range.begin, range.len(), HOST_PORTABLE_MAPPED) }?;
-                    locked(&self.cache).remove(&range.begin);
+                    unpoisoned(self.cache.lock()).remove(&range.begin);
                 }
                 pinned.insert(range.begin, Pin { end: range.end, count: 1, ours });
             }
@@ -84,12 +84,12 @@ impl Pins {
     }
 
     pub fn unpin(&self, address: HostAddr) -> Result<()> {
-        let mut pinned = locked(&self.pinned);
+        let mut pinned = unpoisoned(self.pinned.lock());
         let found = pinned.range_mut(..=address).next_back().filter(|(_, pin)| address < pin.end);
         let (&begin, pin) = found.ok_or_else(|| DeviceError::new(format!("the memory at {address} is not locked")))?;
         pin.count -= 1;
         if pin.count == 0 && pinned.remove(&begin).is_some_and(|pin| pin.ours) {
-            locked(&self.cache).remove(&begin);
+            unpoisoned(self.cache.lock()).remove(&begin);
             // SAFETY: ferry registered this address.
             unsafe { self.driver.cuMemHostUnregister(begin) }?;
         }

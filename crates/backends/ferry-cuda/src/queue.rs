@@ -108,13 +108,13 @@ impl CudaQueue {
 impl Queue for CudaQueue {
     unsafe fn transfer(&mut self, batch: &[Op]) -> Result<()> {
         self.begin()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the batch's ranges are valid until `finish`, which completes the copier's work.
         Ok(unsafe { self.copier.transfer(batch) }?)
     }
 
     unsafe fn copy_rect(&mut self, rect: &Rect) -> Result<()> {
         self.begin()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the rectangle's rows are valid until `finish`, which completes the copier's work.
         Ok(unsafe { self.copier.copy_rect(rect) }?)
     }
 
@@ -146,7 +146,7 @@ impl Queue for CudaQueue {
         let ([gx, gy, gz], [bx, by, bz]) = (shape.grid, shape.block);
         self.grid = shape.grid;
         let (function, parameters, extra) = (kernel.function, self.parameters.as_mut_ptr(), std::ptr::null_mut());
-        // SAFETY: the caller promised the kernel's own arguments, which the driver copies before it returns.
+        // SAFETY: these are the kernel's own arguments, which the driver copies before it returns.
         Ok(unsafe {
             self.gpu.driver.cuLaunchKernel(
                 function,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ferry_model::{HostAddr, HostRange, Image};
 
-use crate::{DeviceAddr, DeviceError, DeviceNum, Queue, Result};
+use crate::{DeviceAddr, DeviceError, DeviceNum, Kernel, Queue, Result};
 
 /// One kind of device.
 pub trait Backend: Send + Sync {
@@ -135,10 +135,6 @@ pub trait Device: Any + Send + Sync {
         Vec::new()
     }
 }
-
-/// A kernel of a module, in terms that only its back end knows.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Kernel(pub u64);
 
 /// A variable of a module.
 #[derive(Debug, Clone, Copy)]

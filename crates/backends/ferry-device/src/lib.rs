@@ -13,9 +13,9 @@ mod rect;
 pub mod testing;
 
 pub use address::{DeviceAddr, DeviceNum};
-pub use device::{Backend, Device, DeviceInfo, HostMemory, Kernel, Module, Setup, Symbol};
+pub use device::{Backend, Device, DeviceInfo, HostMemory, Module, Setup, Symbol};
 pub use pool::Pool;
-pub use queue::{Event, Foreign, Launch, Op, Queue};
+pub use queue::{Event, Foreign, Kernel, Launch, Op, Queue};
 pub use rect::{Place, Rect, Side};
 
 pub type Result<T, E = DeviceError> = std::result::Result<T, E>;

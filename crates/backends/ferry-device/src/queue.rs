@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ferry_model::{Convention, Geometry, HostAddr};
 
-use crate::{DeviceAddr, Kernel, Rect, Result};
+use crate::{DeviceAddr, Place, Rect, Result};
 
 /// One step of a transfer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,6 +47,22 @@ pub enum Op {
         len: usize,
     },
 }
+
+impl Op {
+    /// The step that copies `len` bytes; `None` if no device is involved.
+    pub fn copy(to: Place, from: Place, len: usize) -> Option<Self> {
+        match (to, from) {
+            (Place::Device(to), Place::Host(from)) => Some(Self::Upload { to, from, len }),
+            (Place::Host(to), Place::Device(from)) => Some(Self::Download { to, from, len }),
+            (Place::Device(to), Place::Device(from)) => Some(Self::Move { to, from, len }),
+            (Place::Host(_), Place::Host(_)) => None,
+        }
+    }
+}
+
+/// A kernel of a module, in terms that only its back end knows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Kernel(pub u64);
 
 pub struct Launch<'a> {
     pub kernel: Kernel,

@@ -2,7 +2,7 @@
 
 use ferry_model::HostAddr;
 
-use crate::{DeviceAddr, Op};
+use crate::DeviceAddr;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Place {
@@ -17,18 +17,6 @@ impl std::ops::Add<usize> for Place {
         match self {
             Self::Host(address) => Self::Host(address + bytes),
             Self::Device(address) => Self::Device(address + bytes),
-        }
-    }
-}
-
-impl Op {
-    /// The step that copies `len` bytes; `None` if no device is involved.
-    pub fn copy(to: Place, from: Place, len: usize) -> Option<Self> {
-        match (to, from) {
-            (Place::Device(to), Place::Host(from)) => Some(Self::Upload { to, from, len }),
-            (Place::Host(to), Place::Device(from)) => Some(Self::Download { to, from, len }),
-            (Place::Device(to), Place::Device(from)) => Some(Self::Move { to, from, len }),
-            (Place::Host(_), Place::Host(_)) => None,
         }
     }
 }

@@ -50,18 +50,18 @@ unsafe extern "C" fn start() -> c_int {
 }
 
 unsafe extern "C" fn send(bytes: *const u8, len: c_int, to: Address, request: &mut Request) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the bytes stay valid and unchanged until the request is done.
     unsafe { ffi::MPI_Isend(bytes.cast(), len, BYTE, to.rank, to.tag, WORLD, raw(request)) }
 }
 
 unsafe extern "C" fn receive(room: *mut u8, len: c_int, from: Address, request: &mut Request) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the room stays valid and untouched until the request is done.
     unsafe { ffi::MPI_Irecv(room.cast(), len, BYTE, from.rank, from.tag, WORLD, raw(request)) }
 }
 
 unsafe extern "C" fn test(mut request: Request, done: &mut c_int, len: Option<&mut c_int>) -> c_int {
     let mut status = MaybeUninit::uninit();
-    // SAFETY: the caller's promise. A request that is done has filled the status.
+    // SAFETY: the request is under way. One that is done has filled the status.
     unsafe {
         match (ffi::MPI_Test(raw(&mut request), done, status.as_mut_ptr()), len) {
             (0, Some(len)) if *done != 0 => ffi::MPI_Get_count(status.as_ptr(), BYTE, len),
@@ -71,7 +71,7 @@ unsafe extern "C" fn test(mut request: Request, done: &mut c_int, len: Option<&m
 }
 
 unsafe extern "C" fn cancel(mut request: Request) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the request is under way.
     unsafe {
         ffi::MPI_Cancel(raw(&mut request));
         ffi::MPI_Request_free(raw(&mut request));
@@ -79,7 +79,7 @@ unsafe extern "C" fn cancel(mut request: Request) {
 }
 
 unsafe extern "C" fn finish() {
-    // SAFETY: the caller's promise.
+    // SAFETY: MPI has been started, and no call follows this one.
     unsafe { ffi::MPI_Finalize() };
     if EXIT_HANDLERS_HAVE_RUN.load(Relaxed) {
         hydra::finalize();

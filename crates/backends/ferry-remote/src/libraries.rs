@@ -53,7 +53,7 @@ pub fn needed_by(image: &[u8]) -> Vec<u8> {
 /// `handle` must be open.
 unsafe fn path_of(handle: *mut c_void, files: &MappedFiles) -> Option<Vec<u8>> {
     let mut map = std::ptr::null::<LinkMap>();
-    // SAFETY: the caller's promise.
+    // SAFETY: the handle is open, and the loader's record of it has these fields.
     let (path, address) = unsafe {
         libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut map).cast());
         (CStr::from_ptr((*map).path).to_bytes(), (*map).dynamic_section)

@@ -51,7 +51,17 @@ const SCALARS: [(&str, Scalar); 10] = [
     ("f64", Scalar::F64),
 ];
 
-pub fn read(path: &Path) -> Result<Program> {
+impl Program {
+    /// Reads a description file, and the images that it names.
+    ///
+    /// # Errors
+    /// If a file cannot be read, or the description is malformed. Others of its mistakes show when it is lowered.
+    pub fn read(path: impl AsRef<Path>) -> std::result::Result<Self, Error> {
+        read(path.as_ref())
+    }
+}
+
+fn read(path: &Path) -> Result<Program> {
     let bytes = std::fs::read(path).map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?;
     let source = Source::new(path.display().to_string(), String::from_utf8_lossy(&bytes).into_owned());
     if let Err(error) = str::from_utf8(&bytes) {

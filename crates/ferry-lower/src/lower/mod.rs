@@ -15,10 +15,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 
 use ir::{Address, Body};
-use registration::Entry;
 
 use crate::error::{Result, refuse};
-use crate::{Abi, Program};
+use crate::{Abi, Error, Program};
 
 const HEAD: &str = "; The host side of an offload program.\ntarget triple = \"x86_64-pc-linux-gnu\"\n";
 /// The functions of the C library that the module calls.
@@ -45,7 +44,24 @@ struct Module<'a> {
     declarations: BTreeMap<String, String>,
 }
 
-pub fn module(program: &Program, abi: Abi) -> Result<String> {
+/// A kernel has the size 0.
+struct Entry {
+    address: Address,
+    name: String,
+    size: u64,
+}
+
+impl Program {
+    /// The module, as LLVM IR text.
+    ///
+    /// # Errors
+    /// The first mistake in the description.
+    pub fn lower(&self, abi: Abi) -> std::result::Result<String, Error> {
+        module(self, abi)
+    }
+}
+
+fn module(program: &Program, abi: Abi) -> Result<String> {
     let mut module = Module {
         program,
         abi,

@@ -8,20 +8,13 @@ use std::mem::offset_of;
 use ferry_abi::layout::{BinaryDescriptor, ClassicEntry, DeviceImage, VersionedEntry};
 
 use super::ir::{self, Address, Body, Field, Record, record};
-use super::{Module, Symbol, check_name};
+use super::{Entry, Module, Symbol, check_name};
 use crate::Abi;
 use crate::construct::Variable;
 use crate::error::{Result, refuse};
 
 /// The first priority that programs may use. Their own constructors come later, and may offload.
 const CONSTRUCTOR_PRIORITY: u32 = 101;
-
-/// A kernel has the size 0.
-pub struct Entry {
-    address: Address,
-    name: String,
-    size: u64,
-}
 
 impl Module<'_> {
     pub(super) fn global(&mut self, Variable { name, ty }: &Variable) -> Result<()> {

@@ -10,10 +10,10 @@ use ferry_core::DeviceView;
 use ferry_device::{DeviceAddr, DeviceNum};
 use ferry_model::Image;
 
-use crate::abi::NO_ADDRESS;
+use crate::abi::{Lookup, NO_ADDRESS};
 use crate::lock;
 use crate::tool::Tool;
-use crate::trace::{self, Trace};
+use crate::trace::Trace;
 
 const DOCUMENTATION: &CStr = c"ferry traces target constructs, data operations and kernels, in OMPT's own records. \
     Device times count nanoseconds.";
@@ -37,7 +37,9 @@ pub struct Device {
 static DEVICES: [OnceLock<Box<Device>>; DeviceNum::LIMIT] = [const { OnceLock::new() }; DeviceNum::LIMIT];
 
 pub fn get(number: DeviceNum) -> &'static Device {
-    DEVICES[number.index()].get_or_init(|| Box::new(Device { number: number.0 as c_int, ..Device::default() }))
+    DEVICES[number.index()].get_or_init(|| {
+        Box::new(Device { number: number.0 as c_int, trace: Trace::new(number.0 as c_int), ..Device::default() })
+    })
 }
 
 pub fn all() -> impl Iterator<Item = &'static Device> {
@@ -45,7 +47,7 @@ pub fn all() -> impl Iterator<Item = &'static Device> {
 }
 
 impl Device {
-    pub fn initialize(&'static self, tool: &Tool, environment: &dyn DeviceView) {
+    pub fn initialize(&'static self, tool: &Tool, environment: &dyn DeviceView, lookup: Lookup) {
         thread_local!(static INITIALIZING: Cell<bool> = const { Cell::new(false) });
         // The callback may use a device itself.
         let nested = INITIALIZING.replace(true);
@@ -56,13 +58,7 @@ impl Device {
             let device = environment.device();
             let name = self.name.get_or_init(|| CString::new(device.info().name.clone()).unwrap_or_default());
             self.processors.get_or_init(|| device.processors());
-            callback(
-                self.number,
-                name.as_ptr(),
-                std::ptr::from_ref(self).cast(),
-                trace::lookup,
-                DOCUMENTATION.as_ptr(),
-            );
+            callback(self.number, name.as_ptr(), std::ptr::from_ref(self).cast(), lookup, DOCUMENTATION.as_ptr());
         }
         INITIALIZING.set(nested);
     }
@@ -92,12 +88,12 @@ impl Device {
         images.remove(&address);
         let was_last = images.is_empty();
         drop(images);
-        self.flush_trace();
+        self.trace.flush();
         if let Some(callback) = tool.device_unload() {
             callback(self.number, address as u64);
         }
         if was_last && self.initialized.swap(false, Relaxed) {
-            self.stop_trace();
+            self.trace.stop();
             if let Some(callback) = tool.device_finalize() {
                 callback(self.number);
             }

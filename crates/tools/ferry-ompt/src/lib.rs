@@ -34,7 +34,7 @@ impl Observer for Ompt {
         let Some(tool) = tool::active() else { return };
         let device = device::get(number);
         match event {
-            Event::Loading(environment) => device.initialize(tool, environment),
+            Event::Loading(environment) => device.initialize(tool, environment, trace::lookup),
             Event::Loaded(image) => device.load(tool, image),
             Event::Unloaded(image) => device.unload(tool, image),
             _ => scope::observe(self, tool, device, event),

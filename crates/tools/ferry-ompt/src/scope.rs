@@ -161,7 +161,7 @@ impl Scope {
         // SAFETY: the task is running on this thread.
         let task = unsafe { *task };
         let target = TargetRecord { kind, endpoint, device, task, target: self.target_id(), caller };
-        self.device.record(code::TARGET, self.tool.time(Instant::now()), target.target, RecordBody { target });
+        self.device.trace.record(code::TARGET, self.tool.time(Instant::now()), target.target, RecordBody { target });
     }
 
     fn start(&self, job: Job<'_>) {
@@ -195,7 +195,7 @@ impl Scope {
             ended: self.tool.time(timing.ended),
         };
         let began = self.tool.time(timing.ended - timing.on_device());
-        self.device.record(code::SUBMIT, began, self.target_id(), RecordBody { kernel });
+        self.device.trace.record(code::SUBMIT, began, self.target_id(), RecordBody { kernel });
     }
 
     fn submit(&self, endpoint: Endpoint, teams: u32) {
@@ -237,7 +237,7 @@ impl Scope {
             ended,
             caller: self.caller,
         };
-        self.device.record(code::DATA_OP, began, self.target_id(), RecordBody { data });
+        self.device.trace.record(code::DATA_OP, began, self.target_id(), RecordBody { data });
     }
 
     fn data_op(&self, endpoint: Endpoint, Operation { kind, from, to, bytes }: Operation) {

@@ -42,7 +42,7 @@ fn fingerprint(bytes: &[u8]) -> Fingerprint {
 /// # Safety
 /// The range must be readable.
 unsafe fn on_host(range: HostRange) -> Fingerprint {
-    // SAFETY: the caller's promise.
+    // SAFETY: the range is one that the running work copies.
     fingerprint(unsafe { std::slice::from_raw_parts(range.begin.as_ptr(), range.len()) })
 }
 
@@ -52,7 +52,7 @@ unsafe fn device_holds(work: &Work<'_>, address: DeviceAddr, len: usize, expecte
     let mut buffer = vec![0; len.min(PIECE)];
     let hash = (0..len.div_ceil(PIECE)).try_fold(0_u64, |sum, number| {
         let piece = &mut buffer[..PIECE.min(len - number * PIECE)];
-        // SAFETY: the caller's promise.
+        // SAFETY: the piece lies in storage that the running work uses.
         unsafe { work.read(address + number * PIECE, piece) }.ok()?;
         Some(sum.wrapping_add(hash_piece(number, piece)))
     });

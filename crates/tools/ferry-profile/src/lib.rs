@@ -7,36 +7,14 @@ mod content;
 mod record;
 mod report;
 
-use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ferry_core::{Event, Interest, Observer};
 use ferry_device::DeviceNum;
 use ferry_model::{HostAddr, Location};
+pub use record::Options;
 use record::Recorder;
-
-/// What to record, and where to write it.
-#[derive(Debug, Clone, Default)]
-pub struct Options {
-    /// Whether the summary goes to standard error.
-    pub summary: bool,
-    pub traces: Vec<PathBuf>,
-    pub json: Option<PathBuf>,
-    pub html: Option<PathBuf>,
-    /// Whether to look for waste, if there is a report to show it in.
-    pub waste: bool,
-    /// Neighbours on the timeline that together are shorter than this are merged.
-    pub granularity: Duration,
-    /// The process's rank in an MPI job.
-    pub rank: Option<usize>,
-}
-
-impl Options {
-    fn seeks_waste(&self) -> bool {
-        self.waste && (self.summary || self.json.is_some() || self.html.is_some())
-    }
-}
 
 /// The observer that keeps a process's profile.
 pub struct Profiler {

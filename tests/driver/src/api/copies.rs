@@ -77,7 +77,7 @@ impl Driver {
         if let Host(address) = from.first
             && (rows * planes == 1 && width <= STAGED && self.memory.kind_of(address).is_none())
         {
-            // SAFETY: pageable memory is the caller's promise.
+            // SAFETY: blocks have been checked, and the program vouches for pageable memory, as to a real driver.
             staged.extend(unsafe { std::slice::from_raw_parts(self.memory.for_copy(from.first, width), width) });
             from.first = Host(staged.as_ptr() as u64);
         }

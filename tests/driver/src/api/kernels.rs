@@ -36,7 +36,7 @@ impl Driver {
 /// `pointers` must have an entry for each slot, or else `extra` must list a buffer and then its size.
 unsafe fn arguments(slots: &[Slot], pointers: *const *const u8, extra: *const *const u8) -> Vec<Vec<u8>> {
     let bytes = |(index, slot): (usize, &Slot)| {
-        // SAFETY: the caller's promise.
+        // SAFETY: the program passes the pointers that the driver's interface asks for.
         unsafe {
             let place = match (pointers.is_null(), extra.is_null()) {
                 (false, true) => *pointers.add(index),

@@ -9,9 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ferry_device::{DeviceAddr, Op, Rect};
-use ferry_model::HostAddr;
 use merge::{Direction, Memory, Merged, Piece, Run};
-pub use pipeline::Pipe;
 use staging::Staging;
 
 use crate::driver::Stream;
@@ -51,7 +49,7 @@ impl Copier {
     pub unsafe fn transfer(&mut self, batch: &[Op]) -> DriverResult<()> {
         let (driver, stream) = (self.staging.gpu.driver, self.staging.stream);
         let (mut uploads, mut downloads) = (false, false);
-        // SAFETY: the caller's promise.
+        // SAFETY: the batch's ranges are valid until the stream has been waited for.
         unsafe {
             for &op in batch {
                 match op {
@@ -94,13 +92,13 @@ impl Copier {
     /// # Safety
     /// As for [`Queue::copy_rect`](ferry_device::Queue::copy_rect).
     pub unsafe fn copy_rect(&mut self, rect: &Rect) -> DriverResult<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the rectangle's rows are valid until the stream has been waited for.
         if unsafe { rect::copy(self.staging.gpu.driver, rect, self.staging.stream) }? {
             return Ok(());
         }
         let mut rows = rect.runs().filter_map(|(to, from)| Op::copy(to, from, rect.width)).peekable();
         while rows.peek().is_some() {
-            // SAFETY: the caller's promise.
+            // SAFETY: each step is one of those rows.
             unsafe { self.transfer(&Vec::from_iter(rows.by_ref().take(ROWS_PER_BATCH))) }?;
         }
         Ok(())
@@ -112,29 +110,14 @@ impl Copier {
     /// The stream must be idle, and the downloads' host ranges still valid.
     #[inline]
     pub unsafe fn complete(&mut self, succeeded: bool) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the stream is idle, and the downloads' host ranges are still valid.
         if succeeded { unsafe { self.staging.deliver() } } else { self.staging.discard() }
     }
 
     /// # Safety
     /// The stream must be idle.
     pub unsafe fn release_memory(&mut self) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the stream is idle, so nothing uses the staging memory.
         unsafe { self.staging.release() }
-    }
-}
-
-unsafe fn copy_on_host(to: HostAddr, from: HostAddr, len: usize) {
-    // SAFETY: the caller's ranges are valid, and one of them is ferry's own.
-    unsafe { to.as_ptr::<u8>().copy_from_nonoverlapping(from.as_ptr(), len) }
-}
-
-unsafe fn copy_on_stream(gpu: &Gpu, stream: Stream, piece: Piece, direction: Direction) -> DriverResult<()> {
-    // SAFETY: the caller's ranges are valid until the stream has been waited for.
-    unsafe {
-        match direction {
-            Direction::Up => gpu.driver.cuMemcpyHtoDAsync_v2(piece.device, piece.host, piece.len, stream),
-            Direction::Down => gpu.driver.cuMemcpyDtoHAsync_v2(piece.host, piece.device, piece.len, stream),
-        }
     }
 }

@@ -8,22 +8,16 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ferry_device::cores;
 use ferry_model::HostAddr;
+use ferry_sys::unpoisoned;
 
 use super::merge::{Direction, Piece};
-use super::{copy_on_host, copy_on_stream};
 use crate::driver::Stream;
 use crate::failure::DriverResult;
-use crate::gpu::{Gpu, locked};
+use crate::gpu::{Gpu, Pipe};
 
 const CHUNK: usize = 1 << 20;
 /// The least work that pays for starting a thread.
 const BYTES_PER_THREAD: usize = 4 << 20;
-
-/// What one thread copies with: two pinned buffers, and a stream for each.
-pub struct Pipe {
-    buffers: HostAddr,
-    streams: Vec<Stream>,
-}
 
 /// Copies `piece` in its turn on `stream`.
 ///
@@ -32,7 +26,7 @@ pub struct Pipe {
 pub unsafe fn copy(gpu: &Gpu, stream: Stream, piece: Piece, direction: Direction) -> DriverResult<()> {
     let most = piece.len / BYTES_PER_THREAD;
     let threads = if most > 1 { gpu.options.copy_threads.unwrap_or_else(cores::for_copy).min(most) } else { 1 };
-    // SAFETY: the caller's promise.
+    // SAFETY: the piece's ranges are valid until the stream has been waited for.
     let plain = || unsafe { copy_on_stream(gpu, stream, piece, direction) };
     if threads == 1 || gpu.pins.is_pinned(piece.host) {
         return plain();
@@ -45,16 +39,16 @@ pub unsafe fn copy(gpu: &Gpu, stream: Stream, piece: Piece, direction: Direction
         (done < piece.len).then(|| piece.within(&(piece.device + done..piece.device + (done + CHUNK))))
     };
     cores::share(threads, || {
-        let idle = gpu.enter().ok().map(|_| locked(&gpu.pipes).pop());
+        let idle = gpu.enter().ok().map(|_| unpoisoned(gpu.pipes.lock()).pop());
         // A thread that gets no pipe leaves its share to the others.
         let Some(pipe) = idle.and_then(|idle| idle.or_else(|| Pipe::new(gpu).ok())) else { return };
-        // SAFETY: the caller's promise; each chunk goes to one thread.
+        // SAFETY: each chunk lies in the piece, and goes to one thread.
         if let Err(error) = unsafe { pipe.run(gpu, chunks, direction) } {
-            *locked(&failure) = Some(error);
+            *unpoisoned(failure.lock()) = Some(error);
         }
-        locked(&gpu.pipes).push(pipe);
+        unpoisoned(gpu.pipes.lock()).push(pipe);
     });
-    match locked(&failure).take() {
+    match unpoisoned(failure.lock()).take() {
         Some(error) => Err(error),
         None if next.load(Relaxed) == 0 => plain(),
         None => Ok(()),
@@ -107,6 +101,25 @@ impl Pipe {
         unsafe {
             self.streams.into_iter().for_each(|stream| _ = gpu.driver.cuStreamDestroy_v2(stream));
             gpu.pins.release(self.buffers);
+        }
+    }
+}
+
+/// # Safety
+/// Both ranges must be valid, and must not overlap.
+pub unsafe fn copy_on_host(to: HostAddr, from: HostAddr, len: usize) {
+    // SAFETY: both ranges are valid, and one of them is ferry's own.
+    unsafe { to.as_ptr::<u8>().copy_from_nonoverlapping(from.as_ptr(), len) }
+}
+
+/// # Safety
+/// Both ranges must be valid until the stream has been waited for.
+pub unsafe fn copy_on_stream(gpu: &Gpu, stream: Stream, piece: Piece, direction: Direction) -> DriverResult<()> {
+    // SAFETY: both ranges are valid until the stream has been waited for.
+    unsafe {
+        match direction {
+            Direction::Up => gpu.driver.cuMemcpyHtoDAsync_v2(piece.device, piece.host, piece.len, stream),
+            Direction::Down => gpu.driver.cuMemcpyDtoHAsync_v2(piece.host, piece.device, piece.len, stream),
         }
     }
 }

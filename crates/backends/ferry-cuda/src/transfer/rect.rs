@@ -25,7 +25,7 @@ pub unsafe fn copy(driver: &Driver, rect: &Rect, stream: Stream) -> DriverResult
     let flat = |to: Place, from: Place, pitches: [usize; 2], height| {
         let end = |first, pitch| End2d { place: place(first), pitch, ..End2d::default() };
         let copy = Copy2d { to: end(to, pitches[0]), from: end(from, pitches[1]), width, height };
-        // SAFETY: the caller's promise.
+        // SAFETY: the rectangle's rows are valid until the stream has been waited for.
         unsafe { driver.cuMemcpy2DAsync_v2(&copy, stream) }
     };
     let takes = |pitch| (width..=MAX_PITCH).contains(&pitch);
@@ -43,7 +43,7 @@ pub unsafe fn copy(driver: &Driver, rect: &Rect, stream: Stream) -> DriverResult
             End3d { place: place(side.first), pitch, height, ..End3d::default() }
         };
         let copy = Copy3d { to: end(to), from: end(from), width, height: rows, depth: planes };
-        // SAFETY: the caller's promise.
+        // SAFETY: the rectangle's rows are valid until the stream has been waited for.
         unsafe { driver.cuMemcpy3DAsync_v2(&copy, stream) }
     } else {
         (0..planes).try_for_each(|it| flat(to.row(it, 0), from.row(it, 0), [to.row_pitch, from.row_pitch], rows))

@@ -10,7 +10,7 @@ use ferry_device::DeviceAddr;
 use ferry_model::HostAddr;
 
 use super::merge::{Direction, Merged, Piece};
-use super::{copy_on_host, copy_on_stream};
+use super::pipeline::{copy_on_host, copy_on_stream};
 use crate::driver::Stream;
 use crate::failure::DriverResult;
 use crate::gpu::Gpu;
@@ -69,7 +69,7 @@ impl Staging {
     #[inline]
     unsafe fn take(&mut self, len: usize) -> DriverResult<HostAddr> {
         if self.len - self.used < len {
-            // SAFETY: the caller's promise covers the earlier downloads.
+            // SAFETY: the host ranges of the earlier downloads are still valid.
             unsafe { self.make_room(len) }?;
         }
         let room = self.block + self.used;
@@ -99,7 +99,7 @@ impl Staging {
     #[inline]
     pub unsafe fn deliver(&mut self) {
         for &PendingDownload { to, staged, len } in &self.downloads {
-            // SAFETY: the caller's promise, and `staged` lies in the block.
+            // SAFETY: the download's host range is still valid, and `staged` lies in the block.
             unsafe { copy_on_host(to, staged, len) };
         }
         self.discard();

@@ -2,8 +2,9 @@
 
 use std::num::NonZero;
 
-use super::{Allocation, Block, PoolGuard, classes};
-use crate::{DeviceAddr, Result};
+use super::classes;
+use super::slab::Block;
+use crate::DeviceAddr;
 
 const DIRECT_SLOTS: usize = 64;
 /// The longest block that is kept as a spare. One of each class comes to 13 MiB.
@@ -11,11 +12,11 @@ pub const MAX_SPARE: usize = 2 << 20;
 const SPARES: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Loan {
-    address: DeviceAddr,
-    block: Block,
+pub struct Loan {
+    pub address: DeviceAddr,
+    pub block: Block,
     /// Its size class counted from 1, or one past all if it may not become a spare.
-    class: NonZero<usize>,
+    pub class: NonZero<usize>,
 }
 
 /// A loan goes into the slot that its address hashes to if that is free, which is far cheaper than the map.
@@ -39,8 +40,12 @@ fn direct_slot(address: DeviceAddr) -> usize {
 }
 
 impl Loans {
+    pub fn take_spares(&mut self) -> impl Iterator<Item = Loan> + use<> {
+        std::mem::replace(&mut self.spares, [None; SPARES]).into_iter().flatten()
+    }
+
     #[inline(always)]
-    fn insert(&mut self, loan: Loan) {
+    pub fn insert(&mut self, loan: Loan) {
         match &mut self.direct[direct_slot(loan.address)] {
             free @ None => *free = Some(loan),
             Some(_) => self.insert_other(loan),
@@ -53,7 +58,7 @@ impl Loans {
     }
 
     #[inline(always)]
-    fn remove(&mut self, address: DeviceAddr) -> Option<Loan> {
+    pub fn remove(&mut self, address: DeviceAddr) -> Option<Loan> {
         self.direct[direct_slot(address)].take_if(|loan| loan.address == address).or_else(|| self.remove_other(address))
     }
 
@@ -62,67 +67,22 @@ impl Loans {
         self.others.remove(&address)
     }
 
-    fn contains(&self, address: DeviceAddr) -> bool {
+    pub fn contains(&self, address: DeviceAddr) -> bool {
         self.direct[direct_slot(address)].is_some_and(|loan| loan.address == address)
             || self.others.contains_key(&address)
     }
 
     #[inline(always)]
-    fn spare(&mut self, class: NonZero<usize>) -> Option<&mut Option<Loan>> {
+    pub fn spare(&mut self, class: NonZero<usize>) -> Option<&mut Option<Loan>> {
         self.spares.get_mut(class.get() - 1)
     }
 }
 
 /// The class of the spare that can serve a request, if it is no longer than `longest`.
 #[inline(always)]
-fn spare_class(len: usize, align: usize, longest: usize) -> NonZero<usize> {
+pub fn spare_class(len: usize, align: usize, longest: usize) -> NonZero<usize> {
     let class = if (1..=longest).contains(&len) { classes::of((len + align - 1) & !(align - 1)) } else { SPARES };
     NonZero::<usize>::MIN.saturating_add(class)
-}
-
-impl PoolGuard<'_> {
-    /// A block for the program itself, which gives it back by its address.
-    #[inline(always)]
-    pub fn lend(&mut self, len: usize, align: usize) -> Result<DeviceAddr> {
-        let class = spare_class(len, align, self.pool.longest_spare);
-        let loan = match self.state().lent.spare(class).and_then(Option::take) {
-            Some(spare) => spare,
-            None => self.new_loan(len, align, class)?,
-        };
-        self.state().lent.insert(loan);
-        Ok(loan.address)
-    }
-
-    #[inline(never)]
-    fn new_loan(&mut self, len: usize, align: usize, class: NonZero<usize>) -> Result<Loan> {
-        self.allocate(len, align, 1).map(|Allocation { address, block, .. }| Loan { address, block, class })
-    }
-
-    /// Says whether `address` was on loan.
-    #[inline(always)]
-    pub fn take_back(&mut self, address: DeviceAddr) -> bool {
-        let lent = &mut self.state().lent;
-        let Some(loan) = lent.remove(address) else { return false };
-        match lent.spare(loan.class) {
-            Some(vacant @ None) => *vacant = Some(loan),
-            _ => self.end_loan(loan.block),
-        }
-        true
-    }
-
-    #[inline(never)]
-    fn end_loan(&mut self, block: Block) {
-        self.release(block);
-    }
-
-    pub fn has_lent(&mut self, address: DeviceAddr) -> bool {
-        self.state().lent.contains(address)
-    }
-
-    pub(super) fn release_spares(&mut self) {
-        let spares = std::mem::replace(&mut self.state().lent.spares, [None; SPARES]);
-        spares.into_iter().flatten().for_each(|spare| self.release(spare.block));
-    }
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod classes;
 mod loans;
 mod slab;
 
+use std::num::NonZero;
 use std::sync::Arc;
 
 use spin::mutex::{SpinMutex, SpinMutexGuard};
@@ -18,7 +19,8 @@ use spin::relax::Yield;
 
 use crate::{Device, DeviceAddr, DeviceError, Result};
 use cache::Cache;
-use loans::Loans;
+use loans::{Loan, Loans, spare_class};
+pub use slab::Block;
 use slab::Slab;
 
 /// The greatest alignment that a block can ask for.
@@ -37,18 +39,6 @@ pub struct PoolLimits {
     pub largest: Option<usize>,
     /// The most unused memory to keep. `None` means a sixteenth of the device's.
     pub idle: Option<usize>,
-}
-
-/// The handle by which a block is given back.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Block {
-    slab: u32,
-    slot: u32,
-}
-
-impl Block {
-    /// Stands for storage that is not the pool's. Releasing it does nothing.
-    pub const NONE: Self = Self { slab: u32::MAX, slot: 0 };
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -276,6 +266,51 @@ impl PoolGuard<'_> {
         let slab = &mut state.slabs[id as usize];
         (slab.base, slab.len, slab.align) = (base, len, align);
         Ok(id)
+    }
+}
+
+impl PoolGuard<'_> {
+    /// A block for the program itself, which gives it back by its address.
+    #[inline(always)]
+    pub fn lend(&mut self, len: usize, align: usize) -> Result<DeviceAddr> {
+        let class = spare_class(len, align, self.pool.longest_spare);
+        let loan = match self.state().lent.spare(class).and_then(Option::take) {
+            Some(spare) => spare,
+            None => self.new_loan(len, align, class)?,
+        };
+        self.state().lent.insert(loan);
+        Ok(loan.address)
+    }
+
+    #[inline(never)]
+    fn new_loan(&mut self, len: usize, align: usize, class: NonZero<usize>) -> Result<Loan> {
+        self.allocate(len, align, 1).map(|Allocation { address, block, .. }| Loan { address, block, class })
+    }
+
+    /// Says whether `address` was on loan.
+    #[inline(always)]
+    pub fn take_back(&mut self, address: DeviceAddr) -> bool {
+        let lent = &mut self.state().lent;
+        let Some(loan) = lent.remove(address) else { return false };
+        match lent.spare(loan.class) {
+            Some(vacant @ None) => *vacant = Some(loan),
+            _ => self.end_loan(loan.block),
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn end_loan(&mut self, block: Block) {
+        self.release(block);
+    }
+
+    pub fn has_lent(&mut self, address: DeviceAddr) -> bool {
+        self.state().lent.contains(address)
+    }
+
+    fn release_spares(&mut self) {
+        let spares = self.state().lent.take_spares();
+        spares.for_each(|spare| self.release(spare.block));
     }
 }
 

@@ -58,3 +58,15 @@ impl Slab {
         true
     }
 }
+
+/// The handle by which a block is given back.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Block {
+    pub(super) slab: u32,
+    pub(super) slot: u32,
+}
+
+impl Block {
+    /// Stands for storage that is not the pool's. Releasing it does nothing.
+    pub const NONE: Self = Self { slab: u32::MAX, slot: 0 };
+}

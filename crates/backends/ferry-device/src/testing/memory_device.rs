@@ -93,7 +93,7 @@ impl MemoryDevice {
 
     unsafe fn run(&self, op: Op) {
         match op {
-            // SAFETY: the queue's caller promised valid host ranges.
+            // SAFETY: a step's host range is valid until its queue has finished.
             Op::Upload { to, from, len } => self.write(to, unsafe { std::slice::from_raw_parts(from.as_ptr(), len) }),
             // SAFETY: as above.
             Op::Download { to, from, len } => unsafe {

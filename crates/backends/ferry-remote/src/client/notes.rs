@@ -8,8 +8,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::connection::Connection;
-use super::request::Request;
-use crate::wire::{Bytes, Step};
 
 /// Whether any thread has ever held a note.
 static HAS_NOTES: AtomicBool = AtomicBool::new(false);
@@ -30,13 +28,13 @@ pub fn hold(connection: &Arc<Connection>, bytes: &[u8]) {
     NOTES.with_borrow_mut(|notes| notes.push(Note { connection: Arc::as_ptr(connection), bytes: bytes.to_vec() }));
 }
 
+/// Passes on this thread's notes for `connection`, which is only compared, and forgets them.
 #[inline]
-pub fn add_to(request: &mut Request) {
+pub fn drain(connection: *const Connection, mut send: impl FnMut(&[u8])) {
     if HAS_NOTES.load(Relaxed) {
-        let connection = Arc::as_ptr(&request.connection);
         NOTES.with_borrow_mut(|notes| {
             let own = notes.extract_if(.., |note| note.connection == connection);
-            own.for_each(|note| request.push(&Step::Note(Bytes(&note.bytes))));
+            own.for_each(|note| send(&note.bytes));
             if notes.is_empty() {
                 notes.shrink_to_fit();
             }

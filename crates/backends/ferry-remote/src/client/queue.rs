@@ -3,7 +3,6 @@
 use ferry_device::{DeviceAddr, Event, Launch, Op, Place, Queue, Rect, Result};
 use ferry_model::{HostAddr, HostRange};
 
-use super::notes;
 use super::request::{Destination, Request};
 use crate::wire::{Bytes, INLINE, PIECE, Rows, Step};
 
@@ -19,7 +18,7 @@ pub struct RemoteQueue {
 /// # Safety
 /// The range must be readable for as long as the result is used.
 unsafe fn bytes<'a>(at: HostAddr, len: usize) -> &'a [u8] {
-    // SAFETY: the caller's promise.
+    // SAFETY: the range is valid until the queue has finished, which outlasts the slice.
     if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(at.as_ptr(), len) } }
 }
 
@@ -35,7 +34,7 @@ impl RemoteQueue {
             self.finish()?;
             self.is_whole = false;
         }
-        notes::add_to(&mut self.request);
+        self.request.add_notes();
         Ok(&mut self.request)
     }
 
@@ -47,7 +46,7 @@ impl RemoteQueue {
     /// # Safety
     /// As for [`Queue::transfer`].
     unsafe fn gather(&mut self, op: Op) -> Result<()> {
-        // SAFETY: the caller's promise covers every host range here.
+        // SAFETY: the step's host range is valid until the queue has finished.
         unsafe {
             match op {
                 Op::Upload { to: DeviceAddr(to), from, len } if len <= INLINE => {
@@ -88,7 +87,7 @@ impl RemoteQueue {
                 self.open(true)?;
                 self.packed.clear();
                 for row in 0..count {
-                    // SAFETY: the caller's promise.
+                    // SAFETY: the row lies in the rectangle, whose host side is valid.
                     self.packed.extend_from_slice(unsafe { bytes(from + row * rect.from.row_pitch, width) });
                 }
                 self.request.push(&Step::UploadRows { to: to_rows(to), width, data: Bytes(&self.packed) });
@@ -96,7 +95,7 @@ impl RemoteQueue {
             (Place::Host(first), Place::Device(from)) => {
                 let to = Destination { first, width, count, pitch: rect.to.row_pitch };
                 let step = Step::DownloadRows { from: from_rows(from), width, count };
-                // SAFETY: the caller's promise.
+                // SAFETY: the rows' host side is valid until the queue has finished.
                 unsafe { self.open(false)?.push_for_rows(&step, to) };
             }
             (Place::Device(to), Place::Device(from)) => {
@@ -115,7 +114,7 @@ impl Queue for RemoteQueue {
         }
         self.is_whole = true;
         let ops = |downloads| batch.iter().filter(move |op| matches!(op, Op::Download { .. }) == downloads);
-        // SAFETY: the caller's promise.
+        // SAFETY: the queue's ranges are valid until it has finished.
         let gathered = ops(false).chain(ops(true)).try_for_each(|&op| unsafe { self.gather(op) });
         self.in_batch = !self.request.is_empty();
         gathered
@@ -123,7 +122,7 @@ impl Queue for RemoteQueue {
 
     unsafe fn copy_rect(&mut self, rect: &Rect) -> Result<()> {
         if rect.width > INLINE {
-            // SAFETY: the caller's promise.
+            // SAFETY: the queue's ranges are valid until it has finished.
             return rect
                 .runs()
                 .try_for_each(|(to, from)| unsafe { self.transfer(Op::copy(to, from, rect.width).as_slice()) });
@@ -132,7 +131,7 @@ impl Queue for RemoteQueue {
         for plane in 0..rect.planes {
             for row in (0..rect.rows).step_by(most) {
                 let (to, from) = (rect.to.row(plane, row), rect.from.row(plane, row));
-                // SAFETY: the caller's promise.
+                // SAFETY: these are rows of the rectangle, which is valid until the queue has finished.
                 unsafe { self.gather_rows(rect, to, from, most.min(rect.rows - row)) }?;
             }
         }

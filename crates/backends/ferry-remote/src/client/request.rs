@@ -39,13 +39,18 @@ pub struct Request {
 /// Makes a request of one step. `bulk` is for the steps that announce some.
 pub fn call(connection: &Arc<Connection>, step: &Step<'_>, bulk: &[u8]) -> Result<Answer> {
     let mut request = Request::new(Arc::clone(connection));
-    notes::add_to(&mut request);
+    request.add_notes();
     // SAFETY: the bytes are borrowed until the request is complete.
     unsafe { request.push_with_bulk(step, HostRange::new(HostAddr::of(bulk), bulk.len())) };
     request.complete()
 }
 
 impl Request {
+    #[inline]
+    pub fn add_notes(&mut self) {
+        notes::drain(Arc::as_ptr(&self.connection), |note| self.push(&Step::Note(crate::wire::Bytes(note))));
+    }
+
     pub fn new(connection: Arc<Connection>) -> Self {
         Self {
             connection,

@@ -167,7 +167,7 @@ impl<P: Peer> RingChannel<P> {
             }
             let at = self.read as usize % CAPACITY;
             let part = len.min(self.waiting).min(CHUNK - at % CHUNK);
-            // SAFETY: the caller's promise; the part ends within a chunk of the ring, which the writer has published.
+            // SAFETY: the room is valid, and the part ends within a chunk of the ring that the writer has published.
             unsafe {
                 to.copy_from_nonoverlapping(self.incoming.bytes.get().cast::<u8>().add(at), part);
                 to = to.add(part);

@@ -144,7 +144,7 @@ impl World {
     pub unsafe fn receive(&self, room: *mut [u8], from: Address, wait: Wait<'_>) -> Result<usize> {
         let (Calls { receive, test, .. }, mut request, mut done, mut len) = (self.calls, Request::default(), 0, 0);
         self.in_turn(|receives| {
-            // SAFETY: the caller's promise, and it is this thread's turn.
+            // SAFETY: the room stays valid until the request is done, and it is this thread's turn.
             let mut code = unsafe { receive(room.cast(), room.len() as c_int, from, &mut request) };
             let mut polls = 0..EAGER_POLLS;
             while (code, done) == (0, 0) && self.queued.load(Relaxed) == 0 && polls.next().is_some() {

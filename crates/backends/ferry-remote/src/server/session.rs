@@ -128,7 +128,7 @@ impl<'a> Session<'a> {
         })?;
         self.activity.begin();
         let launch = Launch { kernel, arguments: &mut self.arguments, convention, geometry, nowait: false };
-        // SAFETY: the client's caller promised that these are the kernel's arguments.
+        // SAFETY: a client sends a kernel its own arguments.
         self.work.attempt(|queue| unsafe { queue.launch(launch) });
         Ok(())
     }
@@ -153,7 +153,7 @@ impl<'a> Session<'a> {
                 }
                 Step::Allocate { len, align } => Answer::Number(device.allocate(len, alignment(align)?)?.0),
                 Step::Release { address, len, align } => {
-                    // SAFETY: the client's caller promised a live allocation.
+                    // SAFETY: a client releases only a live allocation that nothing uses.
                     unsafe { device.release(DeviceAddr(address), len, alignment(align)?) };
                     Answer::Nothing
                 }

@@ -101,7 +101,7 @@ impl Module for Lenient {
 impl Queue for Lenient {
     unsafe fn transfer(&mut self, batch: &[Op]) -> Result<()> {
         for &op in batch {
-            // SAFETY: the caller promised these ranges, which is what is being tested.
+            // SAFETY: a server passes on only ranges that it owns, which is what is being tested.
             unsafe {
                 match op {
                     Op::Upload { from, len, .. } => _ = std::slice::from_raw_parts(from.as_ptr::<u8>(), len).to_vec(),
@@ -118,7 +118,7 @@ impl Queue for Lenient {
         let is_packed =
             |side: ferry_device::Side| matches!(side.first, Place::Device(_)) || side.row_pitch == rect.width;
         assert!(is_packed(rect.to) && is_packed(rect.from));
-        // SAFETY: the caller's promise.
+        // SAFETY: the step is one row of the server's rectangle.
         unsafe { self.transfer(op.as_slice()) }
     }
 

@@ -12,7 +12,7 @@ impl Dependences {
     /// `objects` must hold `count` initialised `omp_depend_t`.
     pub unsafe fn of_objects(count: c_int, objects: *const *const Dependence) -> Self {
         let count = if objects.is_null() { 0 } else { count.max(0) as usize };
-        // SAFETY: the caller's promise. The record before an object's first holds the number of its records.
+        // SAFETY: each object is initialised, and the record before its first holds the number of its records.
         let records = |index| unsafe {
             let first = *objects.add(index);
             std::slice::from_raw_parts(first, (*first.sub(1)).address)
@@ -23,7 +23,10 @@ impl Dependences {
 
 /// Runs `job` once its dependences are met.
 pub fn defer(mut dependences: Dependences, job: impl FnOnce() + Send + 'static) {
-    ferry_kmp::defer(&mut dependences.0, crate::caller::remembered(job));
+    ferry_kmp::defer(
+        &mut dependences.0,
+        crate::caller::remembered(crate::process::runtime().observers().is_listening(), job),
+    );
 }
 
 /// Waits for the tasks that `count` dependences name.

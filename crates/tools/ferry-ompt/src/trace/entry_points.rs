@@ -14,7 +14,7 @@ use crate::tool::{self, Tool};
 /// # Safety
 /// `name` must be a C string.
 pub unsafe extern "C" fn lookup(name: *const c_char) -> *const c_void {
-    // SAFETY: the caller's promise.
+    // SAFETY: a tool passes a C string.
     match unsafe { CStr::from_ptr(name) }.to_bytes() {
         b"ompt_get_device_num_procs" => get_device_num_procs as _,
         b"ompt_get_device_time" => get_device_time as _,
@@ -90,11 +90,11 @@ extern "C" fn pause_trace(device: *const Device, pause: c_int) -> c_int {
 }
 
 extern "C" fn flush_trace(device: *const Device) -> c_int {
-    each(device, Device::flush_trace)
+    each(device, |device| device.trace.flush())
 }
 
 extern "C" fn stop_trace(device: *const Device) -> c_int {
-    each(device, Device::stop_trace)
+    each(device, |device| device.trace.stop())
 }
 
 extern "C" fn advance_buffer_cursor(

@@ -12,7 +12,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub use entry_points::lookup;
 
 use crate::abi::{BufferComplete, BufferRequest, Id, Record, RecordBody, Time, code};
-use crate::device::Device;
 use crate::lock;
 
 /// The events that can be traced, each in its plain and its EMI form.
@@ -24,6 +23,7 @@ const RECORD: usize = size_of::<Record>();
 
 #[derive(Default)]
 pub struct Trace {
+    device: c_int,
     control: Mutex<Control>,
     /// Held across the tool's buffer callbacks, so that a flush waits for a hand-over that is under way.
     buffer: Mutex<Option<Buffer>>,
@@ -66,15 +66,19 @@ impl Buffer {
     }
 }
 
-impl Device {
+impl Trace {
+    pub fn new(device: c_int) -> Self {
+        Self { device, ..Self::default() }
+    }
+
     /// `code` is the event's plain form. The record gets the EMI form if the tool has asked for that one.
     pub fn record(&self, code: c_uint, time: Time, target: Id, body: RecordBody) {
-        let control = *lock(&self.trace.control);
+        let control = *lock(&self.control);
         let Some(callbacks) = control.callbacks.filter(|_| !control.paused) else { return };
         let forms = TRACED.iter().filter(|forms| forms[0] == code).flatten();
         let Some(&code) = forms.rev().find(|&&form| control.chosen.unwrap_or(PLAIN) & 1 << form != 0) else { return };
         self.with_buffer(|slot| {
-            let Some(mut buffer) = slot.take().or_else(|| Buffer::request(self.number, callbacks)) else { return };
+            let Some(mut buffer) = slot.take().or_else(|| Buffer::request(self.device, callbacks)) else { return };
             if buffer.has_room() {
                 let record = Record { code, time, thread: thread_id(), target, body };
                 // SAFETY: the place is aligned, and lies in the buffer that the tool has lent.
@@ -82,32 +86,32 @@ impl Device {
                 buffer.next += RECORD;
             }
             // Another thread may have stopped the trace meanwhile, and then nobody would flush this buffer.
-            if buffer.has_room() && lock(&self.trace.control).callbacks.is_some() {
+            if buffer.has_room() && lock(&self.control).callbacks.is_some() {
                 *slot = Some(buffer);
             } else {
-                buffer.hand_over(self.number);
+                buffer.hand_over(self.device);
             }
         });
     }
 
-    pub fn flush_trace(&self) {
+    pub fn flush(&self) {
         self.with_buffer(|slot| {
             if let Some(buffer) = slot.take() {
-                buffer.hand_over(self.number);
+                buffer.hand_over(self.device);
             }
         });
     }
 
-    pub fn stop_trace(&self) {
-        lock(&self.trace.control).callbacks = None;
-        self.flush_trace();
+    pub fn stop(&self) {
+        lock(&self.control).callbacks = None;
+        self.flush();
     }
 
     /// Does nothing inside a buffer callback, which would otherwise wait for itself.
     fn with_buffer(&self, body: impl FnOnce(&mut Option<Buffer>)) {
         thread_local!(static INSIDE: Cell<bool> = const { Cell::new(false) });
         if !INSIDE.replace(true) {
-            body(&mut lock(&self.trace.buffer));
+            body(&mut lock(&self.buffer));
             INSIDE.set(false);
         }
     }

@@ -10,7 +10,6 @@ use ferry_device::DeviceAddr;
 
 use super::Tally;
 use super::names::SubjectId;
-use super::waste::Audit;
 
 /// A block that points to more than this many others is taken to be in reach.
 const MAX_POINTEES: usize = 1024;
@@ -24,6 +23,22 @@ pub enum Reach {
     Kernels,
     /// The program has its device address, and may have given that to a library.
     Anyone,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Fingerprint {
+    pub hash: u64,
+    /// All zeros. Unrelated data is often equal in that way.
+    pub blank: bool,
+}
+
+/// A request to check whether a kernel has overwritten what `subject` uploaded.
+#[derive(Debug, Clone, Copy)]
+pub struct Audit {
+    pub device: DeviceAddr,
+    pub len: usize,
+    pub expected: Fingerprint,
+    pub subject: SubjectId,
 }
 
 /// An upload that no kernel is known to have used yet.

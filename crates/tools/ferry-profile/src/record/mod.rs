@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod account;
+mod activity;
 mod items;
 mod memory;
 pub mod names;
@@ -16,6 +17,7 @@ mod work;
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use account::Account;
@@ -23,16 +25,37 @@ use ferry_core::Event;
 use ferry_device::DeviceNum;
 use ferry_model::HostAddr;
 use foldhash::HashMap;
+pub use memory::Fingerprint;
 use memory::{Memory, Reach};
 use names::{Names, entry};
 use scope::{Activity, Scopes};
 use timeline::{Label, Span, Timeline, Track};
 pub use totals::{Direction, Kernel, Tally};
+pub use waste::Evidence;
 use waste::Waste;
-pub use waste::{Evidence, Fingerprint};
 pub use work::Doubt;
 
-use crate::Options;
+/// What to record, and where to write it.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// Whether the summary goes to standard error.
+    pub summary: bool,
+    pub traces: Vec<PathBuf>,
+    pub json: Option<PathBuf>,
+    pub html: Option<PathBuf>,
+    /// Whether to look for waste, if there is a report to show it in.
+    pub waste: bool,
+    /// Neighbours on the timeline that together are shorter than this are merged.
+    pub granularity: Duration,
+    /// The process's rank in an MPI job.
+    pub rank: Option<usize>,
+}
+
+impl Options {
+    pub(crate) fn seeks_waste(&self) -> bool {
+        self.waste && (self.summary || self.json.is_some() || self.html.is_some())
+    }
+}
 
 pub struct Recorder {
     pub names: Names,

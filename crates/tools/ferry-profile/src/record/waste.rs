@@ -11,7 +11,7 @@ use ferry_device::{DeviceAddr, DeviceNum};
 use ferry_model::{HostAddr, HostRange};
 use foldhash::{HashMap, HashSet};
 
-use super::memory::{Block, Memory, Unread};
+use super::memory::{Audit, Block, Fingerprint, Memory, Unread};
 use super::names::{Subject, SubjectId, VariableId, entry};
 use super::{Account, Tally};
 
@@ -21,13 +21,6 @@ pub const MIN_BYTES: usize = 256;
 const MAX_REMEMBERED: usize = 1 << 16;
 /// How many uploads to one block are followed until a kernel runs.
 const MAX_UNREAD: usize = 16;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Fingerprint {
-    pub hash: u64,
-    /// All zeros. Unrelated data is often equal in that way.
-    pub blank: bool,
-}
 
 #[derive(Debug, Clone, Copy)]
 pub struct Transfer {
@@ -42,15 +35,6 @@ pub struct Evidence {
     pub content: Option<Fingerprint>,
     /// Whether the destination still held what it was last known to, if it was looked at.
     pub intact: Option<bool>,
-}
-
-/// A request to check whether a kernel has overwritten what `subject` uploaded.
-#[derive(Debug, Clone, Copy)]
-pub struct Audit {
-    pub device: DeviceAddr,
-    pub len: usize,
-    pub expected: Fingerprint,
-    subject: SubjectId,
 }
 
 /// The latest copy of a host range.

@@ -7,10 +7,11 @@ use ferry_device::{DeviceAddr, DeviceNum, Op, Rect};
 use ferry_model::{HostRange, MapFlags};
 
 use super::memory::Reach;
+use super::memory::{Audit, Fingerprint};
 use super::names::{SubjectId, entry};
 use super::scope::Working;
 use super::timeline::{Label, Track};
-use super::waste::{Audit, Copying, Evidence, Fingerprint, MIN_BYTES, Transfer};
+use super::waste::{Copying, Evidence, MIN_BYTES, Transfer};
 use super::{Direction, Recorder, Tally, nanos};
 
 /// The time of a batch is shared by bytes, and each step counts as this many more.
