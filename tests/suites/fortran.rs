@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use ferry_tests::case::Case;
-use ferry_tests::toolchain::{Llvm, NEWEST};
+use ferry_tests::toolchain::{Llvm, NEWEST, UNSTABLE};
 use ferry_tests::{clean_command, ferry, output, root};
 use libtest_mimic::{Arguments, Trial};
 
@@ -16,19 +16,20 @@ fn ferry_flags(options: &[&str]) -> Result<Vec<String>> {
     Ok(output(Command::new(ferry()).arg("flags").args(options))?.split_whitespace().map(String::from).collect())
 }
 
-fn flang(folder: &Path) -> Command {
-    let mut flang = Command::new(format!("flang-{NEWEST}"));
+fn flang(llvm: &Llvm, folder: &Path) -> Command {
+    let mut flang = llvm.driver("flang");
     flang.args(["-O2", "-fopenmp", "-fopenmp-version=52", "-fopenmp-targets=x86_64-pc-linux-gnu"]).current_dir(folder);
     flang
 }
 
-fn fortran(case: &Case, folder: &Path) -> Result<()> {
-    let (llvm, program) = (Llvm::new(NEWEST), folder.join(case.name()));
-    let mut build = flang(folder);
+fn fortran(version: u32, case: &Case, folder: &Path) -> Result<()> {
+    let (llvm, program) = (Llvm::new(version), folder.join(case.name()));
+    let mut build = flang(&llvm, folder);
     build.arg(&case.source).args(case.setting("flags"));
     for source in case.setting("with").iter().map(|name| case.source.with_file_name(name)) {
         let unit = folder.join(source.file_name().unwrap_or_default()).with_added_extension("o");
-        let mut compile = if source.extension() == Some("c".as_ref()) { llvm.compiler(&source) } else { flang(folder) };
+        let mut compile =
+            if source.extension() == Some("c".as_ref()) { llvm.compiler(&source) } else { flang(&llvm, folder) };
         output(compile.arg("-c").arg(&source).arg("-o").arg(&unit))?;
         build.arg(unit);
     }
@@ -68,16 +69,16 @@ fn the_bitcode_is_what_its_source_assembles_to() -> Result<()> {
 
 fn main() -> Result<()> {
     type Run = fn(&Case, &Path) -> Result<()>;
-    let subjects: [(_, _, Run); _] = [
-        ("tests/programs/fortran", "f90", fortran),
-        ("examples", "f90", fortran),
-        ("tests/programs/classic_flang", "c", classic_flang),
+    let subjects: [(_, _, _, Run); _] = [
+        ("fortran", "tests/programs/fortran", "f90", |case, folder| fortran(NEWEST, case, folder)),
+        ("flang23", "tests/programs/fortran", "f90", |case, folder| fortran(UNSTABLE, case, folder)),
+        ("examples", "examples", "f90", |case, folder| fortran(NEWEST, case, folder)),
+        ("classic_flang", "tests/programs/classic_flang", "c", classic_flang),
     ];
     let mut trials = vec![Trial::test("the_bitcode_is_what_its_source_assembles_to", || {
         Ok(the_bitcode_is_what_its_source_assembles_to()?)
     })];
-    for (folder, extension, run) in subjects {
-        let subject = folder.trim_start_matches("tests/programs/");
+    for (subject, folder, extension, run) in subjects {
         for case in Case::all_in(&root().join(folder), &[extension])? {
             trials.push(Trial::test(format!("{subject}::{}", case.name()), move || {
                 Ok(run(&case, tempfile::tempdir()?.path()).map_err(|error| format!("{error:#}"))?)

@@ -1,12 +1,13 @@
 //! Builds each program under `tests/programs`, and runs it on CPU devices.
 //!
-//! The newest compiler builds them all. The older ones build `compilers`, which holds what they encode differently,
-//! unless `$TEST_CLANG` names them. The mapping rules are also tried on isolated devices and on MPI ranks.
+//! Debian's newest compiler builds them all. The others build `compilers`, which holds what they encode differently,
+//! and clang 23 `mapping` too, unless `$TEST_CLANG` names them. The mapping rules, and all that only clang 23 can build,
+//! are also tried on isolated devices and on MPI ranks.
 
 use anyhow::{Context, Result};
 use ferry_tests::case::Case;
 use ferry_tests::root;
-use ferry_tests::toolchain::{Llvm, NEWEST, tested_versions};
+use ferry_tests::toolchain::{Llvm, NEWEST, UNSTABLE, tested_versions};
 use libtest_mimic::{Arguments, Trial};
 
 const SUBJECTS: [&str; 8] =
@@ -16,7 +17,8 @@ fn build_and_run(case: &Case, llvm: &Llvm) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let (command, runs) = (case.build(llvm, folder.path())?, case.runs());
     if runs.is_empty() {
-        if llvm.version == NEWEST && case.source.parent().is_some_and(|subject| subject.ends_with("mapping")) {
+        let is_mapping = case.source.parent().is_some_and(|subject| subject.ends_with("mapping"));
+        if llvm.version == NEWEST && is_mapping || !case.suits(NEWEST) {
             for under in [["run", "--device", "isolated"], ["mpi", "-n", "2"]] {
                 case.check_under(&under, &command, &[&llvm.libdir], &[]).with_context(|| under.join(" "))?;
             }
@@ -34,7 +36,7 @@ fn main() -> Result<()> {
     let mut trials = Vec::new();
     for version in tested_versions() {
         let everything = version == NEWEST || std::env::var_os("TEST_CLANG").is_some();
-        for subject in if everything { &SUBJECTS[..] } else { &SUBJECTS[..1] } {
+        for subject in &SUBJECTS[..if everything { SUBJECTS.len() } else { 1 + usize::from(version == UNSTABLE) }] {
             let cases = Case::all_in(&root().join("tests/programs").join(subject), &["c", "cpp"])?;
             trials.extend(cases.into_iter().filter(|case| case.suits(version)).map(|case| {
                 let name = format!("clang{version}::{subject}::{}", case.name());

@@ -85,8 +85,7 @@ impl Case {
     /// Builds the case for CPU devices in `folder`, and returns the command line that runs it.
     pub fn build(&self, llvm: &Llvm, folder: &Path) -> Result<Vec<PathBuf>> {
         let mut command = vec![folder.join(self.name())];
-        let link =
-            Vec::from_iter(self.setting("links").first().map(|_| format!("{}/libomptarget.so", libdir().display())));
+        let link = Vec::from_iter(self.setting("links").first().map(|_| format!("-L{}", libdir().display())));
         llvm.build(&self.source, &command[0], &self.setting("flags"), &[link, self.setting("link-flags")].concat())?;
         if !self.setting("plugin").is_empty() {
             command.push(command[0].with_extension("so"));

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::case::Case;
-use crate::toolchain::{Llvm, NEWEST, install, tools_folder};
+use crate::toolchain::{Llvm, NEWEST, UNSTABLE, install, tools_folder};
 use crate::{output, root, target_folder};
 
 const WHEELS: [&str; 2] = ["nvidia-cuda-nvcc-cu12==12.6.85", "nvidia-cuda-nvcc==13.0.88"];
@@ -63,6 +63,8 @@ impl Toolchain {
     pub const STOCK: Self = Self { clang: 19, format: Format::Cuda13 };
     pub const NEWEST: Self = Self { clang: NEWEST, format: Format::Cuda13 };
     pub const PTX: Self = Self { clang: NEWEST, format: Format::Ptx };
+    /// It has no device runtime, so a program must bring its own.
+    pub const UNSTABLE: Self = Self { clang: UNSTABLE, format: Format::Ptx };
     pub const ALL: [Self; 4] = [Self { clang: 16, format: Format::Cuda12 }, Self::STOCK, Self::NEWEST, Self::PTX];
 
     pub fn name(self) -> String {
@@ -74,7 +76,7 @@ impl Toolchain {
         let llvm = Llvm::new(self.clang);
         let cuda = folder().join(self.format.toolkit());
         let is_cpp = source.extension().is_some_and(|it| it == "cpp");
-        let mut compiler = Command::new(format!("clang{}-{}", if is_cpp { "++" } else { "" }, self.clang));
+        let mut compiler = llvm.driver(if is_cpp { "clang++" } else { "clang" });
         let path = std::env::var("PATH").unwrap_or_default();
         compiler.env("PATH", format!("{}/bin:/usr/lib/llvm-{}/bin:{path}", cuda.display(), self.clang));
         compiler.args(["-O2", "-gline-tables-only", "-w", "-fopenmp", "-nogpuinc"]);
@@ -85,6 +87,9 @@ impl Toolchain {
             let runtime = adapted_device_runtime(arch)?;
             compiler.arg(format!("--libomptarget-nvptx-bc-path={}", runtime.join("runtime.bc").display()));
             compiler.arg("-Xoffload-linker").arg(format!("-L{}", runtime.display()));
+        }
+        if self.clang == UNSTABLE {
+            compiler.args(["-fopenmp-version=61", "-nogpulib", "-mllvm", "-openmp-opt-disable", "-fno-offload-lto"]);
         }
         if self.format == Format::Cuda12 {
             compiler.arg("-fnoopenmp-relocatable-target");

@@ -6,11 +6,14 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 pub use crate::apt::install;
-use crate::{apt, output, target_folder};
+use crate::{apt, output, root, target_folder};
 
+/// The newest release that Debian 12 has.
 pub const NEWEST: u32 = 22;
+/// The release that is unpacked from Debian's unstable suite. Its own runtimes do not run here.
+pub const UNSTABLE: u32 = 23;
 /// The compilers that the program tests use, unless `$TEST_CLANG` lists others.
-const TESTED: [u32; 4] = [NEWEST, 19, 16, 14];
+const TESTED: [u32; 5] = [UNSTABLE, NEWEST, 19, 16, 14];
 
 pub fn tested_versions() -> Vec<u32> {
     let listed =
@@ -38,11 +41,23 @@ pub struct Llvm {
 impl Llvm {
     pub fn new(version: u32) -> Self {
         let root = if version == NEWEST { "/".into() } else { tools_folder().join(format!("llvm-{version}")) };
-        Self { version, libdir: root.join(format!("usr/lib/llvm-{version}/lib")) }
+        let libdir = if version == UNSTABLE { "lib".into() } else { format!("usr/lib/llvm-{version}/lib") };
+        Self { version, libdir: root.join(libdir) }
+    }
+
+    /// The command `clang`, `clang++` or `flang` of this release.
+    pub fn driver(&self, name: &str) -> Command {
+        match self.version {
+            UNSTABLE => Command::new(self.libdir.with_file_name("bin").join(name)),
+            version => Command::new(format!("{name}-{version}")),
+        }
     }
 
     /// What must be installed. Debian's libomp packages conflict with each other, so only the newest are among them.
     pub fn packages(version: u32) -> Vec<String> {
+        if version == UNSTABLE {
+            return [Self::packages(NEWEST), vec!["python3-pip".into()]].concat();
+        }
         let mut packages = vec![format!("clang-{version}"), format!("clang-tools-{version}")];
         // These drivers call llvm-objcopy or llvm-offload-binary, which their packages only recommend.
         if version <= 14 || version == NEWEST {
@@ -58,7 +73,15 @@ impl Llvm {
     pub fn install(version: u32) -> Result<Self> {
         let llvm = Self::new(version);
         install(&Self::packages(version))?;
-        if version != NEWEST && !llvm.libdir.exists() {
+        if version == UNSTABLE {
+            // The script writes this file last.
+            if !llvm.libdir.with_file_name("bin/clang").exists() {
+                eprintln!("unpacking clang and Flang {version}");
+                let mut unpack = Command::new(root().join("tests/support/unpack-llvm.sh"));
+                unpack.arg(version.to_string()).args(llvm.libdir.parent()).arg(Self::new(NEWEST).libdir);
+                output(&mut unpack)?;
+            }
+        } else if version != NEWEST && !llvm.libdir.exists() {
             std::fs::create_dir_all(tools_folder())?;
             let unpacked = tempfile::tempdir_in(tools_folder())?;
             apt::unpack(&[format!("libomp-{version}-dev"), format!("libomp5-{version}")], unpacked.path())?;
@@ -81,7 +104,7 @@ impl Llvm {
             Some("cpp") => "clang++",
             _ => "clang",
         };
-        let mut compiler = Command::new(format!("{driver}-{}", self.version));
+        let mut compiler = self.driver(driver);
         compiler.args(["-O2", "-g", "-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu"]);
         compiler
     }
@@ -95,7 +118,7 @@ impl Llvm {
         compile.args([&standard, "-w", "-I"]).arg(self.headers()?).args(flags);
         output(compile.arg("-c").arg(source).arg("-o").arg(&unit))?;
         output(
-            self.compiler(source).arg(&unit).arg("-L").arg(&self.libdir).args(link).args(["-lm", "-o"]).arg(program),
+            self.compiler(source).arg(&unit).args(link).arg("-L").arg(&self.libdir).args(["-lm", "-o"]).arg(program),
         )?;
         ensure!(program.exists(), "the compiler wrote no {}", program.display());
         Ok(())

@@ -68,5 +68,9 @@ fn lint() -> Result<()> {
     ferry_tests::run(cargo().args(["clippy", "--workspace", "--all-targets"]).args(deny))?;
     let mpi_part = ["clippy", "--package=ferry-mpi", "--features=link"];
     ferry_tests::run(cargo().args(mpi_part).args(as_the_command_builds()).args(deny))?;
-    ferry_tests::run(Command::new("shellcheck").args([".ci/run", "examples/lowering/run"]).current_dir(root()))
+    ferry_tests::run(
+        Command::new("shellcheck")
+            .args([".ci/run", "examples/lowering/run", "tests/support/unpack-llvm.sh"])
+            .current_dir(root()),
+    )
 }

@@ -46,6 +46,15 @@ __attribute__((optnone)) int main(void) {
   RANK_2(char, 4, 8, [1:1][0:3:1], i == 1 && j < 3);
   RANK_3(char, 4, 4, 2, [0:2:2][0:1][1:1], i % 2 == 0 && j == 0 && k == 1);
 
+  // One-byte elements look the same from every compiler, and their offsets mean different things.
+  RANK_2(char, 5, 8, [2:2][1:3:2], (i == 2 || i == 3) && j % 2 && j < 6);
+
+#if __clang_major__ >= 23
+  RANK_2(int, 6, 8, [1:2:2][1:3:2], (i == 1 || i == 3) && j % 2 && j < 6);
+  RANK_2(char, 6, 8, [1:2:three][2:2:two], (i == 1 || i == 4) && (j == 2 || j == 4));
+  RANK_1(short, 12, [1:3:three], i % 3 == 1 && i < 8);
+#endif
+
   // Older compilers send these as contiguous.
 #if __clang_major__ >= 22
   RANK_2(char, 4, 8, [0:2:2][0:two], i % 2 == 0 && j < 2);

@@ -1,4 +1,4 @@
-// A directive that has repeated often enough to get a recipe still follows every change around it.
+// A directive that has repeated often enough to get a cached plan still follows every change around it.
 // plugin: yes
 // env: FERRY_CPU_DEVICES=2
 #include <dlfcn.h>

@@ -47,6 +47,11 @@ fn commands_see_the_gpus() -> Result<()> {
     Ok(())
 }
 
+fn clang_23_gets_its_launch_environment() -> Result<()> {
+    let program = program::Program::build("stand_in/clang23.c", Toolchain::UNSTABLE)?;
+    program.run(&mut program.on_ferry())?.expect(0, &["right, on the GPU"]).map(drop)
+}
+
 /// The script runs a program of each kind and the timings, and reports a test that fails.
 fn run_bundle(tests: &[GpuTest]) -> Result<()> {
     let folder = tempfile::tempdir()?;
@@ -89,6 +94,7 @@ fn main() -> Result<()> {
             .push(trial(format!("execution::{}", test.name()), move || execute(&test, &[("STAND_IN_GPUS", "90 90")])));
     }
     trials.extend(differential::trials(&tests).into_iter().chain(calls::trials()).chain(failures::trials()));
+    trials.push(trial("clang23", clang_23_gets_its_launch_environment));
     trials.push(trial("commands", commands_see_the_gpus));
     trials.push(trial("bundle", move || run_bundle(&tests)));
     libtest_mimic::run(&Arguments::from_args(), trials).exit()

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
-use ferry_tests::toolchain::NEWEST;
+use ferry_tests::toolchain::{NEWEST, UNSTABLE};
 use ferry_tests::{ferry, output, root};
 use serde_json::Value;
 
@@ -72,8 +72,8 @@ fn waste_is_found_and_the_advice_removes_it() {
 }
 
 #[test]
-fn waste_is_found_after_an_older_compiler() {
-    check_c_scenarios(19, &["cpu"]);
+fn waste_is_found_after_other_compilers() {
+    [19, UNSTABLE].into_iter().for_each(|llvm| check_c_scenarios(llvm, &["cpu"]));
 }
 
 #[test]
