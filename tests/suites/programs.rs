@@ -2,7 +2,7 @@
 //!
 //! Debian's newest compiler builds them all. The others build `compilers`, which holds what they encode differently,
 //! and clang 23 `mapping` too, unless `$TEST_CLANG` names them. The mapping rules, and all that only clang 23 can build,
-//! are also tried on isolated devices and on MPI ranks.
+//! are also tried on isolated devices and on MPI ranks, and the latter under the checker and the profiler.
 
 use anyhow::{Context, Result};
 use ferry_tests::case::Case;
@@ -22,6 +22,9 @@ fn build_and_run(case: &Case, llvm: &Llvm) -> Result<()> {
             for under in [["run", "--device", "isolated"], ["mpi", "-n", "2"]] {
                 case.check_under(&under, &command, &[&llvm.libdir], &[]).with_context(|| under.join(" "))?;
             }
+        }
+        for tool in if case.suits(NEWEST) { &[][..] } else { &["check", "profile"] } {
+            case.check_under(&[tool], &command, &[&llvm.libdir], &[]).context(*tool)?;
         }
         return case.check(&command, &[&llvm.libdir], &[]);
     }

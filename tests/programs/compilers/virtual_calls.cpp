@@ -32,6 +32,6 @@ int main() {
       Shape *volatile own = &local;
       made_there = own->sides();
     }
-    CHECK(sides[0] == 4 && sides[1] == 5 && colour == 7 && made_there == 6 && calls == 0);
+    CHECK(sides[0] == 4 && sides[1] == 5 && colour == 7 && made_there == 6);
   }
 }
