@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod apt;
+pub mod browser;
 pub mod bundle;
 pub mod case;
 pub mod nvidia;

@@ -33,7 +33,7 @@ enum Task {
     /// Measure ferry beside what it is compared with
     #[command(subcommand)]
     Bench(bench::Bench),
-    /// Open the profiler's page in Chromium, check it, and take the picture for docs/profiling.md
+    /// Take the picture of the profiler's page for docs/profiling.md
     Page,
     /// Make a Debian package and a relocatable tarball
     Package(package::Arguments),

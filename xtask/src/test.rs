@@ -8,7 +8,7 @@ use ferry_tests::nvidia::Toolchain;
 use ferry_tests::toolchain::{Llvm, tested_versions};
 use ferry_tests::{cargo, output, root, target_folder};
 
-const PACKAGES: [&str; 6] = ["shellcheck", "flang-22", "libopenmpi-dev", "cmake", "make", "pkgconf"];
+const PACKAGES: [&str; 7] = ["shellcheck", "chromium", "flang-22", "libopenmpi-dev", "cmake", "make", "pkgconf"];
 
 pub fn run() -> Result<()> {
     add_linters()?;

@@ -14,6 +14,7 @@ mod mpi;
 mod private;
 mod profile;
 mod program;
+mod report;
 mod run;
 
 use std::io::{ErrorKind, Write};
@@ -60,8 +61,10 @@ enum Command {
     ///
     /// The summary goes to standard error when the program ends, aborts or is interrupted [variable: FERRY_PROFILE=on].
     /// Build with -g to see variables and lines. In a file's name, %p stands for the process and %r for the MPI rank;
-    /// a rank that is given no %r adds its number before the extension.
+    /// a rank that is given no %r adds its number before the extension, and the job gets one report across ranks.
     Profile(profile::Arguments),
+    /// Show a stored profile again, or those of several ranks as one job
+    Report(report::Arguments),
     /// Print the folder that holds ferry's libomptarget.so under all its names
     ///
     /// LD_LIBRARY_PATH=$(ferry libdir) is all that most programs need.
@@ -100,6 +103,7 @@ fn main() -> ExitCode {
         Command::Mpi(arguments) => return arguments.run(),
         Command::Check(arguments) => return arguments.run(),
         Command::Profile(arguments) => return arguments.run(),
+        Command::Report(arguments) => arguments.run(),
         Command::Libdir => libdir::unpack().map(|folder| format!("{}\n", folder.display())),
         Command::Devices { program } => devices::describe(program.as_deref()),
         Command::Flags { fortran } => flags::text(fortran),

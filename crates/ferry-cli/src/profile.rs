@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use ferry_profile::Link;
 use rustix::fs::Access;
 
 use crate::program::Linkage;
@@ -26,7 +27,24 @@ pub struct Arguments {
     #[arg(long)]
     no_waste: bool,
     #[command(flatten)]
+    link: LinkOptions,
+    #[command(flatten)]
     run: run::Arguments,
+}
+
+/// The link that the transfers' time on a GPU is estimated for.
+#[derive(clap::Args)]
+pub struct LinkOptions {
+    /// Estimate the transfers for a link of this many GB/s [default: 25, as PCIe 4] [variable: FERRY_PROFILE_BANDWIDTH]
+    #[arg(long, value_name = "GB/S", value_parser = |text: &str| parsed(Link::parse_bandwidth(text), Link::BANDWIDTH))]
+    pub bandwidth: Option<f64>,
+    /// And of this many microseconds for each copy [default: 10] [variable: FERRY_PROFILE_LATENCY]
+    #[arg(long, value_name = "MICROSECONDS", value_parser = |text: &str| parsed(Link::parse_latency(text), Link::LATENCY))]
+    pub latency: Option<f64>,
+}
+
+fn parsed(number: Option<f64>, expected: &str) -> Result<f64, String> {
+    number.ok_or_else(|| format!("it should be {expected}"))
 }
 
 impl Arguments {
@@ -41,6 +59,11 @@ impl Arguments {
     fn variables(&self) -> Result<Vec<(&'static str, OsString)>> {
         let mut variables = vec![("FERRY_PROFILE", "on".into())];
         variables.extend(self.no_waste.then(|| ("FERRY_PROFILE_WASTE", "off".into())));
+        for (name, number) in
+            [("FERRY_PROFILE_BANDWIDTH", self.link.bandwidth), ("FERRY_PROFILE_LATENCY", self.link.latency)]
+        {
+            variables.extend(number.map(|number| (name, number.to_string().into())));
+        }
         for (name, file) in [
             ("FERRY_PROFILE_TRACE", &self.trace),
             ("FERRY_PROFILE_JSON", &self.json),

@@ -1,28 +1,41 @@
 //! Where the program has called into this library. The stack is read on demand, so that exports need not keep it.
 
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 
 use ferry_model::{HostAddr, HostRange};
-use ferry_sys::stack;
+use ferry_sys::stack::{self, Caller};
 
 thread_local! {
     /// The caller of the `_async` routine whose task this thread is running.
     static DEFERRED: Cell<HostAddr> = const { Cell::new(HostAddr::NULL) };
+    /// The stack of the thread that made the task that this one is running. It has no destructor.
+    static MADE_BY: Cell<Option<ManuallyDrop<Vec<Caller>>>> = const { Cell::new(None) };
 }
 
-/// The return address of the innermost export on this thread's stack. It takes about a microsecond.
-pub fn caller() -> HostAddr {
+/// A deeper stack is cut off.
+const MAX_CALLERS: usize = 128;
+
+fn library() -> HostRange {
     unsafe extern "C" {
         /// The linker puts these at the start of the library and at the end of its code.
         static __ehdr_start: u8;
         static _etext: u8;
     }
-    let library = HostRange { begin: HostAddr::of(&raw const __ehdr_start), end: HostAddr::of(&raw const _etext) };
-    let mut found = DEFERRED.get();
+    HostRange { begin: HostAddr::of(&raw const __ehdr_start), end: HostAddr::of(&raw const _etext) }
+}
+
+/// The return address of the innermost export on this thread's stack. It takes about a microsecond.
+pub fn caller() -> HostAddr {
+    let (mut found, made_by) = (DEFERRED.get(), MADE_BY.take());
+    if let Some(first) = made_by.as_ref().and_then(|stack| stack.first()) {
+        found = HostAddr(first.return_address);
+    }
+    MADE_BY.set(made_by);
     if found.is_null() {
         stack::walk(&mut |frame| {
             found = HostAddr(frame.resume_address().0);
-            !library.holds(found)
+            !library().holds(found)
         });
     }
     found
@@ -36,4 +49,28 @@ pub fn remembered(listening: bool, job: impl FnOnce() + Send) -> impl FnOnce() +
         job();
         DEFERRED.set(outer);
     }
+}
+
+/// Fills `callers` with the program's calls that have led to the running construct, innermost first.
+pub fn callers(callers: &mut Vec<Caller>) {
+    callers.clear();
+    let made_by = MADE_BY.take();
+    match &made_by {
+        Some(stack) => callers.extend_from_slice(stack),
+        None => stack::callers(callers, MAX_CALLERS),
+    }
+    MADE_BY.set(made_by);
+    let own = callers.iter().take_while(|it| library().holds(HostAddr(it.return_address))).count();
+    callers.drain(..own);
+}
+
+/// Gives a `nowait` construct the [`callers`] of the place that defers it.
+pub fn with_callers(task: Box<dyn FnOnce() + Send>) -> Box<dyn FnOnce() + Send> {
+    let mut stack = Vec::new();
+    callers(&mut stack);
+    Box::new(move || {
+        let outer = MADE_BY.replace(Some(ManuallyDrop::new(stack)));
+        task();
+        drop(MADE_BY.replace(outer).map(ManuallyDrop::into_inner));
+    })
 }

@@ -7,10 +7,10 @@ use std::sync::{Arc, OnceLock};
 use ferry_core::{Frozen, Observer, Runtime};
 use ferry_inspect::{Info, Log, print, table_text};
 use ferry_ompt::Ompt;
-use ferry_profile::Profiler;
+use ferry_profile::{Profiler, Unwinder};
 use ferry_setup::Settings;
 
-use crate::caller::caller;
+use crate::caller::{caller, callers};
 use crate::{exit_profile, host_blocks};
 
 struct Process {
@@ -43,7 +43,8 @@ fn start(adjust: impl FnOnce(&mut Settings)) -> Process {
     let mut settings =
         if crate::server::is_server() { Settings::read(|_| None).0 } else { Settings::from_environment() };
     adjust(&mut settings);
-    let profiler = settings.profile.clone().map(|options| Arc::new(Profiler::new(options, caller)));
+    let profiler =
+        settings.profile.clone().map(|options| Arc::new(Profiler::new(options, Unwinder { caller, callers })));
     let mut observers: Vec<Arc<dyn Observer>> = vec![Arc::new(Ompt { caller, host: device_count })];
     observers.extend(profiler.clone().map(|profiler| profiler as _));
     let (runtime, log) = settings.runtime(observers);
@@ -78,6 +79,11 @@ pub fn offload() -> Offload {
 /// It is also the host's device number.
 pub fn device_count() -> usize {
     if offload() == Offload::Disabled { 0 } else { runtime().device_count() }
+}
+
+/// Whether deferred constructs should be run [`with_callers`](crate::caller::with_callers).
+pub fn wants_callers() -> bool {
+    process().profiler.as_ref().is_some_and(|profiler| profiler.seeks_waste())
 }
 
 /// A process leaves a profile once it has offload code of its own.

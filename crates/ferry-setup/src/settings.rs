@@ -9,6 +9,7 @@ use ferry_cuda::{CudaOptions, GeometryOptions};
 use ferry_device::DeviceNum;
 use ferry_device::pool::PoolLimits;
 use ferry_inspect::Info;
+use ferry_profile::Link;
 
 use crate::launcher;
 use crate::reader::{self, Reader};
@@ -70,7 +71,7 @@ impl Settings {
             core: core_options(&mut read),
             cpu,
             cuda: cuda_options(&mut read, cpu.copy_threads),
-            profile: profile_options(&mut read, || launcher::rank_in(&variable)),
+            profile: profile_options(&mut read, &variable),
             check: variable(ferry_check_probe::SOCKET_VARIABLE).is_some(),
         };
         let copying = match settings.device {
@@ -133,7 +134,10 @@ fn cuda_options(read: &mut Reader<'_>, copy_threads: Option<usize>) -> CudaOptio
 }
 
 /// `None` unless some output is asked for.
-fn profile_options(read: &mut Reader<'_>, rank: impl FnOnce() -> Option<u32>) -> Option<ferry_profile::Options> {
+fn profile_options(
+    read: &mut Reader<'_>,
+    variable: &dyn Fn(&str) -> Option<OsString>,
+) -> Option<ferry_profile::Options> {
     let mut traces =
         Vec::from_iter(["FERRY_PROFILE_TRACE", "LIBOMPTARGET_PROFILE"].into_iter().filter_map(|it| read.path(it)));
     traces.dedup();
@@ -150,7 +154,12 @@ fn profile_options(read: &mut Reader<'_>, rank: impl FnOnce() -> Option<u32>) ->
         html,
         waste: read.switch("FERRY_PROFILE_WASTE").unwrap_or(true),
         granularity: Duration::from_micros(microseconds as u64),
-        rank: rank().map(|rank| rank as usize),
+        rank: launcher::rank_in(variable).map(|rank| rank as usize),
+        job: launcher::job_in(variable),
+        link: Link::default().with(
+            read.value("FERRY_PROFILE_BANDWIDTH", Link::BANDWIDTH, Link::parse_bandwidth),
+            read.value("FERRY_PROFILE_LATENCY", Link::LATENCY, Link::parse_latency),
+        ),
     })
 }
 

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
 use gimli::{Dwarf, EndianArcSlice, LittleEndian};
 use object::read::elf::ElfFile64;
@@ -26,11 +27,19 @@ pub fn load<'a>(file: &impl Object<'a>) -> Option<Dwarf<Reader>> {
     Dwarf::load(section).ok()
 }
 
-/// The source lines of one file's code.
+/// One unit's variables with a fixed address, each with its module.
+pub(crate) struct Globals {
+    pub unit: gimli::UnitHeader<Reader>,
+    pub entries: Vec<(gimli::UnitOffset, Option<String>)>,
+}
+
+/// The source lines of one file's code, and its [variables](crate::variables).
 pub struct Lines {
-    context: addr2line::Context<Reader>,
+    pub(crate) context: addr2line::Context<Reader>,
+    pub(crate) dwarf: Arc<Dwarf<Reader>>,
+    pub(crate) globals: OnceLock<Vec<Globals>>,
     /// The address that the file's first byte was linked for. It is zero unless the file cannot be moved.
-    start: u64,
+    pub(crate) start: u64,
 }
 
 impl Lines {
@@ -38,12 +47,28 @@ impl Lines {
         let bytes = ReadCache::new(std::fs::File::open(path).ok()?);
         let elf = ElfFile64::<object::LittleEndian, _>::parse(&bytes).ok()?;
         let start = elf.segments().next().and_then(|first| first.address().checked_sub(first.file_range().0))?;
-        Some(Self { context: addr2line::Context::from_dwarf(load(&elf)?).ok()?, start })
+        let dwarf = Arc::new(load(&elf)?);
+        let context = addr2line::Context::from_arc_dwarf(Arc::clone(&dwarf)).ok()?;
+        Some(Self { context, dwarf, globals: OnceLock::new(), start })
     }
 
     /// The file and the line of the call that returns to `offset` from the file's start in memory.
     pub fn of_call(&self, offset: usize) -> Option<(String, u32)> {
-        let place = self.context.find_location((self.start + offset as u64).checked_sub(1)?).ok()??;
-        Some((place.file?.to_owned(), place.line.filter(|&line| line != 0)?))
+        let place = self.context.find_location(self.call_at(offset)?).ok()??;
+        Some((place.file?.to_owned(), place.line?))
     }
+
+    /// The address in the file of that call, or of the neighbour whose line it borrows.
+    pub(crate) fn call_at(&self, offset: usize) -> Option<u64> {
+        with_line(&self.context, (self.start + offset as u64).checked_sub(1)?)
+    }
+}
+
+/// `code` itself, or else the nearest that has a line: an instruction that was made from several lines has none.
+pub fn with_line(context: &addr2line::Context<Reader>, code: u64) -> Option<u64> {
+    const NEARBY: u64 = 96;
+    context.find_location(code).ok()??;
+    let has_line =
+        |&code: &u64| matches!(context.find_location(code), Ok(Some(it)) if it.line.is_some_and(|line| line != 0));
+    (code..code + NEARBY).chain((code.saturating_sub(NEARBY)..code).rev()).find(has_line)
 }

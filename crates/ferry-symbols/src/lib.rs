@@ -4,6 +4,10 @@
 
 #[cfg(feature = "dwarf")]
 pub mod dwarf;
+#[cfg(feature = "dwarf")]
+pub mod entries;
+#[cfg(feature = "dwarf")]
+pub mod variables;
 
 use cpp_demangle::DemangleOptions;
 

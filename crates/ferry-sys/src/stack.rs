@@ -50,6 +50,46 @@ pub fn walk(mut is_last: &mut dyn FnMut(&Frame) -> bool) {
     unsafe { _Unwind_Backtrace(visit, (&raw mut is_last).cast()) };
 }
 
+/// What a frame holds during a call that it has made.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Caller {
+    pub return_address: usize,
+    pub stack_pointer: usize,
+    preserved: [usize; PRESERVED.len()],
+}
+
+/// The DWARF numbers of the registers that a call preserves, and of the stack pointer.
+const PRESERVED: [u16; 6] = [3, 6, 12, 13, 14, 15];
+const STACK_POINTER: u16 = 7;
+
+impl Caller {
+    pub fn register(&self, number: u16) -> Option<usize> {
+        let preserved = PRESERVED.iter().position(|&known| known == number).map(|index| self.preserved[index]);
+        preserved.or((number == STACK_POINTER).then_some(self.stack_pointer))
+    }
+}
+
+/// Adds up to `most` frames of this thread to `callers`, innermost first.
+pub fn callers(callers: &mut Vec<Caller>, most: usize) {
+    walk(&mut |frame| {
+        // SAFETY: the unwinder saves all preserved registers when it starts, so each has a place in every frame.
+        let preserved = PRESERVED.map(|number| unsafe { frame.register(number.into()) });
+        let (return_address, stack_pointer) = (frame.resume_address().0, frame.stack_pointer());
+        callers.push(Caller { return_address, stack_pointer, preserved });
+        callers.len() >= most
+    });
+}
+
+/// Up to a word of this process's memory, or `None` where that cannot be read.
+pub fn peek(address: usize, len: usize) -> Option<usize> {
+    let (mut word, iov_len) = (0_usize, len.min(size_of::<usize>()));
+    let local = libc::iovec { iov_base: (&raw mut word).cast(), iov_len };
+    let remote = libc::iovec { iov_base: std::ptr::without_provenance_mut(address), iov_len };
+    // SAFETY: the kernel checks the source, and writes at most a word.
+    let read = unsafe { libc::process_vm_readv(libc::gettid(), &local, 1, &remote, 1, 0) };
+    (read == iov_len as isize).then_some(word)
+}
+
 /// The lowest address of this thread's stack. Without a limit on its size, a gibibyte is allowed.
 #[cold]
 pub fn floor() -> usize {

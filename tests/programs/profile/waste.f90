@@ -25,7 +25,7 @@ program waste
     !$omp target exit data map(delete: a, spare)
   case ('implicit')
     do step = 1, steps
-      !$omp target ! finds: item | implicit map, round trip, repeated allocation | map(tofrom: ...)
+      !$omp target ! finds: table | implicit map, round trip, repeated allocation | map(tofrom: table)
       table(1) = table(1) + 1
       !$omp end target
     end do

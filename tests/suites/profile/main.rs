@@ -1,6 +1,9 @@
 //! `ferry profile` on real programs: its totals and files, however the program ends.
 
+mod advice;
+mod endings;
 mod ompt;
+mod page;
 mod waste;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,6 +24,18 @@ fn build(llvm: u32, source: &str, flags: &[&str]) -> PathBuf {
     let flags = Vec::from_iter(flags.iter().map(ToString::to_string));
     Llvm::new(llvm).build(&source, &program, &flags, &[]).unwrap();
     program
+}
+
+/// C or Fortran, with the newest compiler.
+fn compile(source: &Path, program: &Path, flags: &[&str]) {
+    if source.extension().is_some_and(|extension| extension == "c") {
+        let flags = Vec::from_iter(flags.iter().map(ToString::to_string));
+        return Llvm::new(NEWEST).build(source, program, &flags, &[]).unwrap();
+    }
+    let (runtime, modules) = (output(Command::new(ferry()).args(["flags", "--fortran"])).unwrap(), Bench::new());
+    let mut flang = Command::new(format!("flang-{NEWEST}"));
+    flang.args(["-g", "-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu"]).args(flags).arg(source);
+    output(flang.args(runtime.split_whitespace()).arg("-o").arg(program).current_dir(&modules.0)).unwrap();
 }
 
 static RUNS: LazyLock<PathBuf> = LazyLock::new(|| build(NEWEST, "tests/programs/profile/runs.cpp", &[]));
@@ -92,7 +107,7 @@ const RELAX: &str = "mesh::Grid<double>::relax";
 fn totals_and_tracks_cover_all_threads() {
     let bench = Bench::new();
     let done = bench.all_files(&["exit"]).output().unwrap();
-    assert!(done.status.success() && errors(&done).contains(RELAX) && errors(&done).lines().count() < 50);
+    assert!(done.status.success() && errors(&done).contains(RELAX) && errors(&done).lines().count() < 60);
 
     let summary = bench.json("p.json");
     assert_eq!((&summary["version"], &summary["signal"]), (&1.into(), &Value::Null));

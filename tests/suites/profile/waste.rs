@@ -3,13 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::process::Command;
 
 use ferry_tests::toolchain::{NEWEST, UNSTABLE};
-use ferry_tests::{ferry, output, root};
+use ferry_tests::{output, root};
 use serde_json::Value;
 
-use crate::{Bench, build, errors, list, named, text};
+use crate::{Bench, build, compile, errors, list, named, text};
 
 const WASTE: &str = "tests/programs/profile/waste.c";
 const LOOKALIKES: &str = "tests/programs/profile/lookalikes.c";
@@ -54,6 +53,7 @@ fn check_scenarios(source: &str, program: &Path, llvm: u32, device: &str) {
             assert_eq!(kinds, list(&advice["findings"]).map(|finding| text(&finding["kind"])).collect(), "{context}");
             assert!(text(&advice["help"]).contains(help), "{context}");
             let place = format!("{file}:{line}");
+            let help = if advice["region"].is_null() { help } else { "data regions to add" };
             assert!(kinds.into_iter().chain([help, &place]).all(|part| printed.contains(part)), "{context}");
         }
     }
@@ -80,10 +80,7 @@ fn waste_is_found_after_other_compilers() {
 fn waste_is_found_in_fortran() {
     let (source, program) =
         ("tests/programs/profile/waste.f90", Path::new(env!("CARGO_TARGET_TMPDIR")).join("waste-f"));
-    let flags = output(Command::new(ferry()).args(["flags", "--fortran"])).unwrap();
-    let mut flang = Command::new(format!("flang-{NEWEST}"));
-    flang.args(["-g", "-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu"]).arg(root().join(source));
-    output(flang.args(flags.split_whitespace()).arg("-o").arg(&program)).unwrap();
+    compile(&root().join(source), &program, &[]);
     check_scenarios(source, &program, NEWEST, "cpu");
 }
 
@@ -112,5 +109,8 @@ fn the_walk_through_ends_without_waste() {
         BTreeSet::from_iter(clauses),
         ["tofrom: heat[0:CELLS]", "from: next[0:CELLS]", "to: source[0:CELLS]"].into()
     );
+    let region = "#pragma omp target data map(tofrom: heat[0:CELLS]) map(to: source[0:CELLS]) map(from: next[0:CELLS])";
+    let pasted = String::from_iter(list(&before["regions"][0]["edits"]).flat_map(|it| list(&it["lines"])).map(text));
+    assert_eq!(pasted.replace(" \\   ", ""), region);
     assert_eq!(after["waste"], Value::Array(Vec::new()));
 }

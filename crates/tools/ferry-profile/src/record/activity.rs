@@ -17,6 +17,8 @@ impl Recorder {
         let (place, mut lists) = scopes.vacancies.pop().unwrap_or_else(|| (scopes.places.len(), Lists::default()));
         lists.items.reset(construct);
         lists.allocated.clear();
+        lists.callers.clear();
+        lists.view = None;
         let location = construct.map_or_else(Location::default, |construct| construct.location);
         // Finding a site may read the stack. A `target` on data that is present needs none after its first launch.
         let is_target = matches!(activity, Activity::Construct { kind: ConstructKind::Target, .. });
@@ -25,7 +27,8 @@ impl Recorder {
             thread: scopes.thread_track(),
             activity,
             location,
-            site: (!is_target).then(|| self.names.site(location, self.caller)),
+            site: (!is_target).then(|| self.names.site(location, self.unwinder.caller)),
+            path: None,
             kernel: None,
             launched: None,
             elsewhere: 0,
@@ -40,7 +43,7 @@ impl Recorder {
 
     pub(super) fn site(&mut self) -> Option<SiteId> {
         let scope = self.scopes.current()?;
-        Some(*scope.site.get_or_insert_with(|| self.names.site(scope.location, self.caller)))
+        Some(*scope.site.get_or_insert_with(|| self.names.site(scope.location, self.unwinder.caller)))
     }
 
     pub(super) fn launch(&mut self, symbol: &str) {
@@ -50,7 +53,8 @@ impl Recorder {
             None => {
                 let Some(site) = self.site() else { return };
                 self.kernel_numbers.insert(symbol.into(), self.kernels.len() as u32);
-                self.kernels.push(Kernel { symbol: symbol.into(), site, launches: 0, nanos: 0 });
+                let file = self.scopes.current().and_then(|scope| scope.lists.items.file_of(symbol));
+                self.kernels.push(Kernel { symbol: symbol.into(), site, file, launches: 0, nanos: 0 });
                 self.kernels.len() as u32 - 1
             }
         };

@@ -1,15 +1,19 @@
 //! A running construct's list items and mappings: which item a copy belongs to, and what a kernel can reach.
 
 use std::cmp::Reverse;
+use std::ffi::CString;
 
 use ferry_core::Construct;
 use ferry_device::DeviceAddr;
-use ferry_model::{HostAddr, HostRange, Item, MapFlags, Role};
+use ferry_model::{HostAddr, HostRange, Item, MapFlags, Position, Role};
 
 use super::names::Names;
 
 /// How many items that begin at or below an address are tried. Only mappers make constructs with more.
 const NEARBY: usize = 64;
+const MAX_SEARCHED: usize = 1024;
+/// Of an array with 15 dimensions and a derived type.
+const MAX_DESCRIPTOR: usize = 400;
 
 #[derive(Clone, Copy)]
 pub struct Mapping {
@@ -48,6 +52,19 @@ impl Items {
         let has_bytes = |item: &&Item| matches!(item.role, Role::Storage | Role::Private | Role::Strided);
         let mut covering = below.iter().rev().take(NEARBY).filter(has_bytes).filter(|item| item.range().covers(range));
         covering.clone().find(|item| item.flags.intersects(flags)).or_else(|| covering.next())
+    }
+
+    pub fn file_of(&self, kernel: &str) -> Option<String> {
+        Position::of_kernel(&CString::new(kernel).ok()?, self.items.iter().map(|item| item.name)).map(|it| it.file)
+    }
+
+    /// The data of the Fortran descriptor that `item` is a part of, or else the item itself.
+    pub fn described_by<'a>(&'a self, item: &'a Item) -> &'a Item {
+        let items = if self.items.len() <= MAX_SEARCHED { &self.items[..] } else { &[] };
+        // A descriptor starts with the address of its data, and its second part follows that.
+        let is_its_data = |data: &&Item| [data.slot, data.slot + size_of::<usize>()].contains(&item.begin);
+        let mut pointees = items.iter().filter(|data| data.role == Role::Storage && !data.slot.is_null());
+        pointees.find(is_its_data).filter(|_| item.len <= MAX_DESCRIPTOR).unwrap_or(item)
     }
 
     /// Flang names an array's descriptor and not its data; clang names a struct's members and not the struct.

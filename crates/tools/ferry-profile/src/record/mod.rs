@@ -5,9 +5,12 @@
 
 mod account;
 mod activity;
+mod follow;
+pub mod history;
 mod items;
 mod memory;
 pub mod names;
+pub mod program;
 mod scope;
 mod storage;
 pub mod timeline;
@@ -17,17 +20,17 @@ mod work;
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use account::Account;
 use ferry_core::Event;
 use ferry_device::DeviceNum;
-use ferry_model::HostAddr;
 use foldhash::HashMap;
+use history::History;
 pub use memory::Fingerprint;
 use memory::{Memory, Reach};
 use names::{Names, entry};
+use program::Program;
 use scope::{Activity, Scopes};
 use timeline::{Label, Span, Timeline, Track};
 pub use totals::{Direction, Kernel, Tally};
@@ -35,27 +38,7 @@ pub use waste::Evidence;
 use waste::Waste;
 pub use work::Doubt;
 
-/// What to record, and where to write it.
-#[derive(Debug, Clone, Default)]
-pub struct Options {
-    /// Whether the summary goes to standard error.
-    pub summary: bool,
-    pub traces: Vec<PathBuf>,
-    pub json: Option<PathBuf>,
-    pub html: Option<PathBuf>,
-    /// Whether to look for waste, if there is a report to show it in.
-    pub waste: bool,
-    /// Neighbours on the timeline that together are shorter than this are merged.
-    pub granularity: Duration,
-    /// The process's rank in an MPI job.
-    pub rank: Option<usize>,
-}
-
-impl Options {
-    pub(crate) fn seeks_waste(&self) -> bool {
-        self.waste && (self.summary || self.json.is_some() || self.html.is_some())
-    }
-}
+use crate::options::{Options, Unwinder};
 
 pub struct Recorder {
     pub names: Names,
@@ -65,6 +48,8 @@ pub struct Recorder {
     /// By device number.
     pub memories: Vec<Memory>,
     pub waste: Waste,
+    pub history: History,
+    pub program: Program,
     pub timeline: Option<Timeline>,
     pub runtime_nanos: u64,
     pub loading_nanos: u64,
@@ -73,7 +58,7 @@ pub struct Recorder {
     pub wall_nanos: Option<u64>,
     pub is_child: bool,
     seeks_waste: bool,
-    caller: fn() -> HostAddr,
+    unwinder: Unwinder,
     origin: Instant,
     kernel_numbers: HashMap<String, u32>,
     scopes: Scopes,
@@ -86,7 +71,7 @@ fn nanos(duration: Duration) -> u64 {
 }
 
 impl Recorder {
-    pub fn new(options: &Options, caller: fn() -> HostAddr) -> Self {
+    pub fn new(options: &Options, unwinder: Unwinder) -> Self {
         let wants_timeline = !options.traces.is_empty() || options.html.is_some();
         Self {
             names: Names::default(),
@@ -94,6 +79,8 @@ impl Recorder {
             traffic: Vec::new(),
             memories: Vec::new(),
             waste: Waste::default(),
+            history: History::default(),
+            program: Program::default(),
             timeline: wants_timeline.then(|| Timeline::new(nanos(options.granularity))),
             runtime_nanos: 0,
             loading_nanos: 0,
@@ -101,7 +88,7 @@ impl Recorder {
             wall_nanos: None,
             is_child: false,
             seeks_waste: options.seeks_waste(),
-            caller,
+            unwinder,
             origin: Instant::now(),
             kernel_numbers: HashMap::default(),
             scopes: Scopes::default(),
@@ -148,7 +135,12 @@ impl Recorder {
             }
             Event::Declared { name, host, device: address } => self.declared(device, name, address, host.len()),
             Event::Loaded(_) => self.loaded(),
-            Event::Unloaded(_) => self.names.forget_addresses(),
+            Event::Unloaded(_) => {
+                self.names.forget_addresses();
+                self.history.forget_addresses();
+                self.program.forget();
+            }
+            Event::Absent(item) => self.absent(device, item),
             _ => {}
         }
     }

@@ -89,6 +89,8 @@ pub struct Names {
     pub variables: Numbered<Variable>,
     pub expressions: Numbered<String>,
     pub subjects: Numbered<Subject>,
+    /// The names that debug information has given to the items of directives, by index and, if it matters, address.
+    pub found: HashMap<(SiteId, u32, HostAddr), Option<(VariableId, u32)>>,
     known_locations: HashMap<Location, Option<SiteId>>,
     known_callers: HashMap<HostAddr, SiteId>,
     known_names: HashMap<Name, Option<(VariableId, u32)>>,
@@ -111,11 +113,17 @@ impl Names {
 
     /// The variable and the expression of a list item.
     pub fn item(&mut self, name: Name) -> Option<(VariableId, u32)> {
-        *self.known_names.entry(name).or_insert_with(|| {
-            let expression = name.expression()?;
-            let variable = Variable::Named { name: without_section(&expression).into(), declared: name.declaration() };
-            Some((self.variables.number(variable), self.expressions.number(expression)))
-        })
+        if let Some(&named) = self.known_names.get(&name) {
+            return named;
+        }
+        let named = name.expression().map(|expression| self.named(expression, name.declaration()));
+        *self.known_names.entry(name).or_insert(named)
+    }
+
+    pub fn named(&mut self, expression: String, declared: Option<Position>) -> (VariableId, u32) {
+        let declared = declared.map(|position| Position { column: 0, ..position });
+        let variable = Variable::Named { name: without_section(&expression).into(), declared };
+        (self.variables.number(variable), self.expressions.number(expression))
     }
 
     /// A library has gone, and another may take its addresses.
@@ -127,7 +135,7 @@ impl Names {
 }
 
 /// `grid.cells[first[0]:n][:]` is a section of `grid.cells`, and Fortran's `u(:,2:n)` of `u`.
-fn without_section(expression: &str) -> &str {
+pub fn without_section(expression: &str) -> &str {
     let mut depth = 0;
     let is_outside = |&(_, character): &(usize, char)| {
         match character {

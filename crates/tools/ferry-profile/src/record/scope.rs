@@ -8,9 +8,12 @@ use std::time::Instant;
 use ferry_core::ConstructKind;
 use ferry_device::DeviceAddr;
 use ferry_model::Location;
+use ferry_sys::stack::Caller;
 
+use super::history::PathId;
 use super::items::Items;
 use super::names::{SiteId, SubjectId};
+use super::program::View;
 use super::timeline::{Label, RoutineName, Track};
 use super::waste::Evidence;
 
@@ -34,6 +37,7 @@ pub struct Scope {
     pub activity: Activity,
     pub location: Location,
     pub site: Option<SiteId>,
+    pub path: Option<PathId>,
     pub kernel: Option<u32>,
     pub began: Instant,
     /// When the kernel was announced, until it starts.
@@ -62,6 +66,9 @@ pub struct Lists {
     pub allocated: Vec<(DeviceAddr, Option<SubjectId>)>,
     /// By step of the current batch.
     pub evidence: Vec<Evidence>,
+    /// The stack and its variables, which are read when they are first needed.
+    pub callers: Vec<Caller>,
+    pub view: Option<View>,
 }
 
 // Neither has a destructor, so they outlast exit.

@@ -3,14 +3,14 @@
 use std::ffi::CStr;
 use std::time::Instant;
 
-use ferry_core::{Address, MappingView, Outcome, Routine};
+use ferry_core::{Address, ConstructKind, MappingView, Motion, Outcome, Routine};
 use ferry_device::{DeviceAddr, DeviceNum};
-use ferry_model::{HostAddr, HostRange, Location, MapFlags, Name, Role};
+use ferry_model::{HostAddr, HostRange, Item, Location, MapFlags, Position, Role};
 
 use super::Recorder;
 use super::items::Mapping;
 use super::memory::{Memory, Reach};
-use super::names::{Subject, SubjectId, Variable, entry};
+use super::names::{SiteId, Subject, SubjectId, Variable, VariableId, entry};
 use super::scope::{Activity, Scope};
 use super::waste::{MIN_BYTES, Storage};
 
@@ -25,8 +25,9 @@ impl Recorder {
     ) -> Option<SubjectId> {
         let site = self.site()?;
         let scope = self.scopes.current()?;
-        let item = scope.lists.items.covering(&mut self.names, range, flags);
-        let named = self.names.item(item.map_or_else(Name::default, |item| item.name));
+        let construct = if let Activity::Construct { kind, .. } = scope.activity { Some(kind) } else { None };
+        let item = scope.lists.items.covering(&mut self.names, range, flags).copied();
+        let named = item.and_then(|item| self.names.item(item.name).or_else(|| self.find_name(site, &item)));
         let variable = match named {
             Some((variable, _)) => variable,
             None => match entry(&mut self.memories, device.0).holding(address) {
@@ -37,7 +38,7 @@ impl Recorder {
         let has = |flag| item.is_some_and(|item| item.flags.contains(flag));
         let subject = Subject {
             site,
-            construct: if let Activity::Construct { kind, .. } = scope.activity { Some(kind) } else { None },
+            construct,
             variable,
             expression: named.map(|(_, expression)| expression),
             implicit: has(MapFlags::IMPLICIT),
@@ -47,10 +48,45 @@ impl Recorder {
         Some(self.names.subjects.number(subject))
     }
 
+    /// Flang names no implicit map, so the debug information is asked which variable lies there.
+    fn find_name(&mut self, site: SiteId, item: &Item) -> Option<(VariableId, u32)> {
+        let data = *self.scopes.current()?.lists.items.described_by(item);
+        if let Some(named) = self.names.item(data.name) {
+            return Some(named);
+        }
+        let keys = [(site, data.index, HostAddr::NULL), (site, data.index, data.begin)];
+        if let Some(&named) = keys.iter().find_map(|key| self.names.found.get(key)) {
+            return named;
+        }
+        self.read_variables()?;
+        let view = self.scopes.current()?.lists.view.as_ref()?;
+        let owner = view.owner(data.range());
+        let named = owner.map(|(variable, _)| {
+            let file = data.name.declaration().map(|it| it.file).filter(|file| !file.ends_with(".mod"));
+            let declared = file.map(|file| Position { file, function: String::new(), line: variable.line, column: 0 });
+            self.names.named(variable.expression.clone(), declared)
+        });
+        // What a directive calls its own variable holds for all storage that it is given later.
+        let is_own = view.calls.is_empty() || owner.is_some_and(|(_, is_own)| is_own) && !data.from_mapper;
+        self.names.found.insert(keys[usize::from(!is_own)], named);
+        named
+    }
+
+    pub(super) fn absent(&mut self, device: DeviceNum, item: &Item) {
+        let Some(scope) = self.scopes.current().filter(|_| self.seeks_waste) else { return };
+        if matches!(scope.activity, Activity::Construct { kind: ConstructKind::Update, .. }) {
+            let began = Instant::now();
+            let part = if item.role == Role::Strided { HostRange::new(item.begin, 1) } else { item.range() };
+            let motion = if item.flags.contains(MapFlags::TO) { Motion::ToDevice } else { Motion::FromDevice };
+            self.follow_idle_update(device, part, motion);
+            self.charge_profiler(began.elapsed());
+        }
+    }
+
     pub(super) fn declared(&mut self, device: DeviceNum, name: &CStr, address: DeviceAddr, len: usize) {
         let variable = Variable::Named { name: name.to_string_lossy().into_owned(), declared: None };
         let variable = self.names.variables.number(variable);
-        let site = self.names.site(Location::default(), self.caller);
+        let site = self.names.site(Location::default(), self.unwinder.caller);
         let subject = self.names.subjects.number(Subject { site, variable, ..Subject::default() });
         let memory = self.memory(device);
         memory.remove(address);
@@ -82,6 +118,7 @@ impl Recorder {
             if let Some(scope) = self.scopes.current() {
                 scope.lists.allocated.push((address, repeated.then_some(id)));
             }
+            self.follow_mapping(device, host, id);
         }
     }
 

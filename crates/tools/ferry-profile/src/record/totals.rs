@@ -1,11 +1,11 @@
 //! The sums that a profile reports.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::names::SiteId;
 
 /// Some copies or allocations.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub count: u64,
     pub bytes: u64,
@@ -21,9 +21,9 @@ impl Tally {
 
 impl std::ops::AddAssign for Tally {
     fn add_assign(&mut self, other: Self) {
-        self.count += other.count;
-        self.bytes += other.bytes;
-        self.nanos += other.nanos;
+        self.count = self.count.saturating_add(other.count);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.nanos = self.nanos.saturating_add(other.nanos);
     }
 }
 
@@ -38,6 +38,8 @@ pub enum Direction {
 pub struct Kernel {
     pub symbol: String,
     pub site: SiteId,
+    /// What its variables suggest, for a launch that has no line.
+    pub file: Option<String>,
     pub launches: u64,
     pub nanos: u64,
 }

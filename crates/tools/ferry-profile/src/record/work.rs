@@ -155,10 +155,12 @@ impl Recorder {
 
             let memory = entry(&mut self.memories, device.0);
             let evidence = evidence.get(index).copied().unwrap_or_default();
-            if let Some(transfer) = step.transfer().filter(|_| inspects && evidence.content.is_some()) {
+            if let Some((transfer, content)) = step.transfer().zip(evidence.content).filter(|_| inspects) {
                 // Mending it would save the host's whole wait, and not only the device's time.
                 let cost = Tally::one(step.bytes, share(nanos(timing.on_host())));
-                self.waste.copied(memory, Copying { device, transfer, id, subject }, evidence, cost);
+                let copying = Copying { device, transfer, id, subject };
+                self.waste.copied(memory, copying, evidence, cost);
+                self.follow_copy(copying, content, cost);
             } else if step.direction != Direction::Download {
                 let has_gaps = matches!(job, Job::Rect(_));
                 self.waste.written(memory, step.device, if has_gaps { 0 } else { step.bytes });

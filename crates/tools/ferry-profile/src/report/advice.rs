@@ -1,13 +1,14 @@
 //! Turns the accounts of waste into findings, and says for each list item what to change.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use ferry_core::ConstructKind;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::symbols::{Place, Symbols};
 use super::units::{counted, size};
-use crate::record::names::Subject;
+use crate::record::names::{Subject, SubjectId};
 use crate::record::{Account, Recorder, Tally};
 
 /// An implicit map is worth a word if it moves this much for each launch.
@@ -15,8 +16,8 @@ const MUCH_BYTES: u64 = 16 << 10;
 /// A directive that has copied this often is taken to be in a loop.
 const LOOP_STEPS: u64 = 4;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(into = "&str")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "&str", try_from = "String")]
 pub enum Kind {
     DuplicateTransfer,
     RoundTrip,
@@ -39,7 +40,19 @@ impl From<Kind> for &str {
     }
 }
 
-#[derive(Serialize)]
+impl TryFrom<String> for Kind {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        use Kind::*;
+        let all = [DuplicateTransfer, RoundTrip, RepeatedAllocation, UnusedTransfer, UnusedAllocation, ImplicitMap];
+        all.into_iter()
+            .find(|&kind| <&str>::from(kind) == text)
+            .ok_or_else(|| format!("{text:?} is no kind of finding"))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Finding {
     pub kind: Kind,
     #[serde(flatten)]
@@ -47,8 +60,23 @@ pub struct Finding {
     pub detail: String,
 }
 
+impl Finding {
+    /// The detail without its figures.
+    pub fn what(&self) -> &str {
+        self.detail.split_once(") ").map_or("moved it though no clause names it", |(_, what)| what)
+    }
+
+    /// Adds the same finding of another rank.
+    pub fn absorb(&mut self, other: &Self) {
+        self.wasted += other.wasted;
+        let noun = self.detail.split_once(" (").and_then(|(counts, _)| counts.rsplit(' ').next()).unwrap_or("launches");
+        let (noun, bytes) = (noun.trim_end_matches('s'), size(self.wasted.bytes));
+        self.detail = format!("{} {noun}s ({bytes}) {}", self.wasted.count, self.what());
+    }
+}
+
 /// All that is wrong with one list item of one directive, and the one change that mends it.
-#[derive(Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Advice {
     pub variable: String,
     pub place: Place,
@@ -56,6 +84,17 @@ pub struct Advice {
     pub nanos: u64,
     pub findings: Vec<Finding>,
     pub help: String,
+    /// The loop whose data region would mend it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub region: Option<Place>,
+}
+
+impl Advice {
+    pub fn help_text(&self) -> String {
+        self.region
+            .as_ref()
+            .map_or_else(|| self.help.clone(), |place| format!("add the data region for the loop at {place}"))
+    }
 }
 
 /// How some storage is used, over all directives and under all its names.
@@ -68,7 +107,12 @@ struct Needs {
 }
 
 /// Ranked by the time that following each would save.
-pub fn gather(recorder: &Recorder, symbols: &Symbols, families: &[usize]) -> Vec<Advice> {
+pub fn gather(
+    recorder: &Recorder,
+    symbols: &Symbols,
+    families: &[usize],
+    mended: &HashMap<SubjectId, Place>,
+) -> Vec<Advice> {
     let ledger = || recorder.names.subjects.all().iter().zip(&recorder.waste.accounts);
     let mut needs = vec![Needs::default(); families.len()];
     for (subject, account) in ledger() {
@@ -78,7 +122,7 @@ pub fn gather(recorder: &Recorder, symbols: &Symbols, families: &[usize]) -> Vec
         needs.refresh |= account.refreshes || account.overwritten;
         needs.download |= account.downloads.count > if_regular(account.came_back, account).count;
     }
-    let advise = |(subject, account): (&Subject, &Account)| {
+    let advise = |((subject, account), id): ((&Subject, &Account), SubjectId)| {
         let findings = findings(recorder, symbols, subject, account);
         let nanos = saving(&findings, account)?;
         let expression = subject.expression.map(|number| &recorder.names.expressions[number]);
@@ -87,9 +131,12 @@ pub fn gather(recorder: &Recorder, symbols: &Symbols, families: &[usize]) -> Vec
         let has = |kind| findings.iter().any(|finding| finding.kind == kind);
         let wording = Wording { item: expression.map_or("...", |it| it), fortran: symbols.is_fortran(&place), subject };
         let help = wording.help(has, account, needs[families[subject.variable as usize]]);
-        Some(Advice { variable, place, nanos, findings, help })
+        // A region would only hide what no kernel needs, and does not stop an `update` or `always`.
+        let is_own = has(Kind::UnusedTransfer) || has(Kind::UnusedAllocation) || subject.always;
+        let region = mended.get(&id).filter(|_| !is_own && subject.construct != Some(ConstructKind::Update)).cloned();
+        Some(Advice { variable, place, nanos, findings, help, region })
     };
-    let mut advice: Vec<_> = ledger().filter_map(advise).collect();
+    let mut advice: Vec<_> = ledger().zip(0..).filter_map(advise).collect();
     advice.sort_by_key(|advice| Reverse(advice.nanos));
     advice
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 
 use super::advice::Advice;
+use super::region::CAVEAT;
 use super::summary::{Summary, VERSION};
 use super::symbols::Symbols;
 use super::tables::{Table, WORD_COLUMNS};
@@ -40,7 +41,7 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
-pub fn write(page: &mut dyn Write, timeline: &Timeline, symbols: &Symbols, summary: &Summary) -> io::Result<()> {
+pub fn write(page: &mut dyn Write, timeline: Option<(&Timeline, &Symbols)>, summary: &Summary) -> io::Result<()> {
     writeln!(
         page,
         r#"<!DOCTYPE html>
@@ -60,8 +61,16 @@ pub fn write(page: &mut dyn Write, timeline: &Timeline, symbols: &Symbols, summa
     for (label, share) in summary.shares() {
         writeln!(page, "<div><dt>{label}</dt><dd>{share}</dd></div>")?;
     }
-    writeln!(page, "<div><dt>peak device memory</dt><dd>{}</dd></div></dl>", Escaped(&summary.peak_text()))?;
-    draw(page, timeline.clone(), symbols)?;
+    for (label, text) in [
+        ("peak device memory", Some(summary.peak_text())),
+        ("transfers on a GPU, estimated", summary.estimate_text()),
+        ("imbalance", summary.imbalance()),
+    ] {
+        text.iter().try_for_each(|text| writeln!(page, "<div><dt>{label}</dt><dd>{}</dd></div>", Escaped(text)))?;
+    }
+    writeln!(page, "</dl>")?;
+    timeline.iter().try_for_each(|&(timeline, symbols)| draw(page, timeline.clone(), symbols))?;
+    advise(page, summary)?;
     summary.waste.iter().try_for_each(|waste| list(page, waste))?;
     summary.tables().try_for_each(|table| lay_out(page, &table))?;
     writeln!(page, "</body></html>")
@@ -126,6 +135,22 @@ fn tick_text(nanos: u64, step: u64) -> String {
     format!("{:.decimals$} {unit}", nanos as f64 / 10_u64.pow(digits) as f64)
 }
 
+fn advise(page: &mut dyn Write, summary: &Summary) -> io::Result<()> {
+    if summary.regions.is_empty() {
+        return Ok(());
+    }
+    writeln!(page, r#"<section id="regions"><h2>Data regions to add</h2>"#)?;
+    writeln!(page, r#"<table><tr><th class="number">would save<th>loop<th>edits"#)?;
+    for region in &summary.regions {
+        let (saved, place, saving) = (time(region.saves.nanos), region.place.to_string(), summary.saving_text(region));
+        write!(page, r#"<tr><td class="number">{saved}<td>{}<br>{saving}<td>"#, Escaped(&place))?;
+        for edit in &region.edits {
+            writeln!(page, "<div>{}</div><pre>{}</pre>", Escaped(&edit.heading()), Escaped(&edit.lines.join("\n")))?;
+        }
+    }
+    writeln!(page, "</table><p>Note: {CAVEAT}.</p></section>")
+}
+
 fn list(page: &mut dyn Write, waste: &[Advice]) -> io::Result<()> {
     writeln!(page, r#"<section id="waste"><h2>Waste</h2>"#)?;
     if waste.is_empty() {
@@ -144,7 +169,7 @@ fn list(page: &mut dyn Write, waste: &[Advice]) -> io::Result<()> {
             write!(page, "<div><strong>{}</strong>: {}</div>", <&str>::from(finding.kind), Escaped(&finding.detail))?;
         }
         write!(page, "<td>")?;
-        for (part, is_code) in advice.help.split('`').zip([false, true].into_iter().cycle()) {
+        for (part, is_code) in advice.help_text().split('`').zip([false, true].into_iter().cycle()) {
             if is_code { write!(page, "<code>{}</code>", Escaped(part)) } else { write!(page, "{}", Escaped(part)) }?;
         }
         writeln!(page)?;

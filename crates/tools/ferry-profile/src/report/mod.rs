@@ -3,7 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod advice;
+pub mod files;
+mod host_use;
 mod html;
+pub mod job;
+mod loops;
+mod ranks;
+mod region;
 mod summary;
 mod symbols;
 mod tables;
@@ -11,76 +17,91 @@ mod text;
 mod trace;
 mod units;
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 
-use summary::Summary;
+use files::{Content, Owner};
+use job::Member;
+pub use summary::Summary;
 use symbols::Symbols;
 
-use crate::Options;
+use crate::options::{Ending, Options};
 use crate::record::Recorder;
 
-/// Writes the files, and returns the text for standard error.
-pub fn deliver(recorder: &Recorder, options: &Options, signal: Option<&'static str>) -> Option<String> {
+/// Writes the files, and gives `print` the text for standard error.
+pub fn deliver(
+    recorder: &mut Recorder,
+    options: &Options,
+    member: Option<&Member>,
+    ending: Ending,
+    print: &dyn Fn(&str),
+) {
     if recorder.is_child && !recorder.saw_work() {
-        return None;
+        return;
     }
     let symbols = Symbols::new(recorder);
-    let summary = Summary::new(recorder, &symbols, options, signal);
-    let mut lines = Vec::from_iter(options.summary.then(|| text::render(&summary)));
+    let summary = Summary::new(recorder, &symbols, options, ending.cause());
     let owner = Owner { process: summary.process, rank: options.rank, is_child: recorder.is_child };
-    let mut write = |pattern: &PathBuf, content: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
-        let path = owner.own_path(pattern);
-        let written = File::create(&path).map(BufWriter::new).and_then(|mut file| content(&mut file).and(file.flush()));
-        match written {
-            Ok(()) if options.summary => lines.push(format!("wrote {}", path.display())),
-            Ok(()) => {}
-            Err(error) => lines.push(format!("error: cannot write the profile to {}: {error}", path.display())),
-        }
-    };
-    if let Some(path) = &options.json {
-        write(path, &|file| serde_json::to_writer_pretty(&mut *file, &summary).map_err(Into::into).and(writeln!(file)));
-    }
+    let mut notes = Notes { lines: Vec::new(), is_wordy: options.summary };
+    options.json.iter().for_each(|path| notes.write(&owner.own_path(path), &|file| summary.write_json(file)));
     if let Some(timeline) = &recorder.timeline {
-        options.traces.iter().for_each(|path| write(path, &|file| trace::write(file, timeline, &symbols, &summary)));
-        options.html.iter().for_each(|path| write(path, &|file| html::write(file, timeline, &symbols, &summary)));
+        let page = |file: &mut dyn io::Write| html::write(file, Some((timeline, &symbols)), &summary);
+        options.html.iter().for_each(|path| notes.write(&owner.own_path(path), &page));
+        let trace = |file: &mut dyn io::Write| trace::write(file, timeline, &symbols, &summary);
+        options.traces.iter().for_each(|path| notes.write(&owner.own_path(path), &trace));
     }
-    (!lines.is_empty()).then(|| lines.join("\nferry: "))
+    // After a crash the other ranks run on, and may be killed before they have reported.
+    let member = member.filter(|member| member.hand_in(&summary).is_ok());
+    if member.is_none() || matches!(ending, Ending::Crash(_)) {
+        notes.print(&summary, print);
+    } else {
+        notes.lines.iter().filter(|line| line.starts_with("error")).for_each(|line| print(line));
+    }
+    let report = |summaries| {
+        let Some(mut job) = Summary::across(summaries) else { return };
+        job.size = options.job.as_ref().map(|job| job.size);
+        let mut notes = Notes { lines: Vec::new(), is_wordy: options.summary };
+        options.json.iter().for_each(|path| notes.write(&owner.job_path(path), &|file| job.write_json(file)));
+        options.html.iter().for_each(|path| notes.write(&owner.job_path(path), &|file| job.write_page(file)));
+        if notes.is_wordy && (options.json.is_some() || options.html.is_some() || !options.traces.is_empty()) {
+            notes.lines.push("each rank has written files of its own".into());
+        }
+        notes.print(&job, print);
+    };
+    member.inspect(|member| member.leave(matches!(ending, Ending::Signal(_) | Ending::Abort), report));
 }
 
-/// What keeps the files of this process apart from those of others.
-struct Owner {
-    process: u32,
-    rank: Option<usize>,
-    is_child: bool,
+/// What is said after the summary.
+struct Notes {
+    lines: Vec<String>,
+    is_wordy: bool,
 }
 
-impl Owner {
-    /// Replaces `%p` and `%r` in the file's name. What is then still needed goes before the extension.
-    fn own_path(&self, pattern: &Path) -> PathBuf {
-        let is_stream = pattern.parent() == Some(Path::new("/dev")) || pattern.metadata().is_ok_and(|it| !it.is_file());
-        let Some(name) = pattern.file_name().filter(|_| !is_stream) else { return pattern.into() };
-        let mut name = name.to_string_lossy().into_owned();
-        // Ranks on different machines may have one process number, and one file system.
-        let needed = [(".rank", "%r", self.rank.is_some()), (".pid", "%p", self.is_child)];
-        let missing = needed.into_iter().filter(|&(_, placeholder, needed)| needed && !name.contains(placeholder));
-        let suffix: String = missing.flat_map(|(word, placeholder, _)| [word, placeholder]).collect();
-        name.insert_str(name.rfind('.').filter(|&dot| dot != 0).unwrap_or(name.len()), &suffix);
-        let (process, rank) = (self.process.to_string(), self.rank.unwrap_or(0).to_string());
-        pattern.with_file_name(name.replace("%p", &process).replace("%r", &rank))
+impl Notes {
+    fn write(&mut self, path: &Path, content: Content<'_>) {
+        match files::write(path, content) {
+            Ok(()) if self.is_wordy => self.lines.push(format!("wrote {}", path.display())),
+            Ok(()) => {}
+            Err(error) => self.lines.push(format!("error: cannot write the profile to {}: {error}", path.display())),
+        }
+    }
+
+    fn print(&self, summary: &Summary, print: &dyn Fn(&str)) {
+        let lines = Vec::from_iter(self.is_wordy.then(|| summary.text()).into_iter().chain(self.lines.clone()));
+        if !lines.is_empty() {
+            print(&lines.join("\nferry: "));
+        }
     }
 }
 
-#[test]
-fn ranks_and_children_get_files_of_their_own() {
-    for (pattern, rank, is_child, path) in [
-        ("a.b/run.json", None, false, "a.b/run.json"),
-        ("a.b/run", Some(3), false, "a.b/run.rank3"),
-        ("run.json", Some(3), true, "run.rank3.pid77.json"),
-        ("%r/100%-%r-%p.json", Some(3), true, "%r/100%-3-77.json"),
-        ("/dev/null", Some(3), false, "/dev/null"),
-    ] {
-        assert_eq!(Owner { process: 77, rank, is_child }.own_path(Path::new(pattern)), Path::new(path));
+impl Summary {
+    /// For a terminal.
+    pub fn text(&self) -> String {
+        text::render(self)
+    }
+
+    /// A summary has no timeline.
+    pub fn write_page(&self, file: &mut dyn io::Write) -> io::Result<()> {
+        html::write(file, None, self)
     }
 }

@@ -1,19 +1,18 @@
 //! What the program's places, kernels and variables are called in a report.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
-use std::path::Path;
 
-use ferry_symbols::dwarf::Lines;
 use ferry_symbols::{FORTRAN_MAIN, is_fortran, kernel_origin};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::record::names::{Site, Variable};
+use crate::record::program::Program;
 use crate::record::timeline::{Label, Track};
 use crate::record::{Direction, Recorder};
 
 /// A line of the source or, without debug information, what is known instead.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place {
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -50,8 +49,9 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    pub fn new(recorder: &Recorder) -> Self {
-        let mut sites = places(recorder.names.sites.all());
+    pub fn new(recorder: &mut Recorder) -> Self {
+        let mut sites =
+            Vec::from_iter(recorder.names.sites.all().iter().map(|site| place(site, &mut recorder.program)));
         let (mut kernels, mut has_fortran_kernels) = (Vec::new(), false);
         for kernel in &recorder.kernels {
             let (function, line) = kernel_origin(&kernel.symbol)
@@ -59,6 +59,9 @@ impl Symbols {
             // A kernel's name has the line of its directive. Debug information may have a neighbour's, or none.
             let place = &mut sites[kernel.site as usize];
             place.line = recorder.names.sites[kernel.site].line.or(line).or(place.line);
+            if place.file.is_none() && kernel.file.is_some() {
+                (place.file, place.address) = (kernel.file.clone(), None);
+            }
             kernels.push((demangle(function), place.clone()));
             has_fortran_kernels |= is_fortran(function);
         }
@@ -70,7 +73,7 @@ impl Symbols {
     /// Whether a directive at `place` is written in Fortran.
     pub fn is_fortran(&self, place: &Place) -> bool {
         let Some(file) = &place.file else { return self.has_fortran_kernels };
-        file.rsplit_once('.').is_some_and(|(_, extension)| extension.starts_with(['f', 'F']))
+        crate::source::is_fortran(file)
     }
 
     pub fn track(&self, track: Track) -> String {
@@ -127,25 +130,15 @@ fn variable_names(variables: &[Variable], sites: &[Place]) -> Vec<String> {
     variables.iter().map(name).collect()
 }
 
-fn places(sites: &[Site]) -> Vec<Place> {
-    let mut places: Vec<_> =
-        sites.iter().map(|site| Place { file: site.file.clone(), line: site.line, address: None }).collect();
-    let mut by_file = BTreeMap::<&Path, Vec<_>>::new();
-    for (site, place) in sites.iter().zip(&mut places) {
-        if let Some((file, offset)) = &site.code {
-            by_file.entry(file).or_default().push((*offset, place));
+fn place(site: &Site, program: &mut Program) -> Place {
+    let place = Place { file: site.file.clone(), line: site.line, address: None };
+    let Some((file, offset)) = &site.code else { return place };
+    match program.lines(file).and_then(|lines| lines.of_call(*offset)) {
+        Some((source, line)) => Place { file: Some(source), line: place.line.or(Some(line)), address: None },
+        None => {
+            Place { address: Some(format!("{}+{offset:#x}", file.file_name().unwrap_or_default().display())), ..place }
         }
     }
-    for (file, calls) in by_file {
-        let lines = Lines::read(file);
-        for (offset, place) in calls {
-            match lines.as_ref().and_then(|lines| lines.of_call(offset)) {
-                Some((source, line)) => (place.file, place.line) = (Some(source), place.line.or(Some(line))),
-                None => place.address = Some(format!("{}+{offset:#x}", file.file_name().unwrap_or_default().display())),
-            }
-        }
-    }
-    places
 }
 
 fn demangle(symbol: &str) -> String {

@@ -1,6 +1,7 @@
 //! The summary for a terminal. It shows the top of each list, so that it fits a screen.
 
 use super::advice::Advice;
+use super::region::CAVEAT;
 use super::summary::Summary;
 use super::tables::{Table, WORD_COLUMNS};
 use super::units::time;
@@ -18,8 +19,11 @@ pub fn render(summary: &Summary) -> String {
         let shares = summary.shares().map(|(label, share)| format!("{label} {share}"));
         lines.extend(shares.chunks(3).map(|shares| format!("  {}", shares.join(", "))));
         lines.push(format!("  peak device memory: {}", summary.peak_text()));
+        lines.extend(summary.estimate_text().map(|text| format!("  transfers on a GPU, estimated: {text}")));
+        lines.extend(summary.imbalance().map(|text| format!("  imbalance: {text}")));
         summary.tables().for_each(|table| lay_out(&table, &mut lines));
         summary.waste.iter().for_each(|waste| list(waste, &mut lines));
+        advise(summary, &mut lines);
     }
     if summary.kernels.iter().any(|kernel| kernel.place.file.is_none()) {
         lines.push("  note: build with -g to see variables and lines".into());
@@ -58,6 +62,25 @@ fn lay_out(table: &Table, lines: &mut Vec<String>) {
     }
 }
 
+fn advise(summary: &Summary, lines: &mut Vec<String>) {
+    if summary.regions.is_empty() {
+        return;
+    }
+    lines.extend([String::new(), "  data regions to add, by the time that each would save:".into()]);
+    for region in summary.regions.iter().take(ROWS) {
+        let saving = summary.saving_text(region);
+        lines.push(format!("  {:>8}  the loop at {}: {saving}", time(region.saves.nanos), region.place));
+        for edit in &region.edits {
+            lines.push(format!("{:12}{}", "", edit.heading()));
+            lines.extend(edit.lines.iter().map(|line| format!("{:14}{line}", "")));
+        }
+    }
+    if summary.regions.len() > ROWS {
+        lines.push(format!("  and {} more; --html and --json have them all", summary.regions.len() - ROWS));
+    }
+    lines.push(format!("  note: {CAVEAT}"));
+}
+
 fn list(waste: &[Advice], lines: &mut Vec<String>) {
     lines.push(String::new());
     if waste.is_empty() {
@@ -66,16 +89,14 @@ fn list(waste: &[Advice], lines: &mut Vec<String>) {
     lines.push("  waste, by the time that mending it would save:".into());
     let (limit, mut rest) = (lines.len() + WASTE_LINES, waste);
     while let [advice, after @ ..] = rest
-        && lines.len() + advice.findings.len() + advice.help.lines().count() < limit
+        && let help = advice.help_text()
+        && lines.len() + advice.findings.len() + help.lines().count() < limit
     {
         lines.push(heading(advice));
         let findings =
             advice.findings.iter().map(|finding| format!("{}: {}", <&str>::from(finding.kind), finding.detail));
-        let help = advice
-            .help
-            .lines()
-            .zip(0..)
-            .map(|(line, number)| format!("{:6}{line}", if number == 0 { "help:" } else { "" }));
+        let help =
+            help.lines().zip(0..).map(|(line, number)| format!("{:6}{line}", if number == 0 { "help:" } else { "" }));
         lines.extend(findings.chain(help).map(|line| format!("{:12}{line}", "")));
         rest = after;
     }

@@ -12,7 +12,7 @@ mod target_tasks;
 mod threads;
 
 pub use redirect::redirect_libraries;
-pub use target_tasks::{await_dependences, defer};
+pub use target_tasks::{TASK_WRAPPER, await_dependences, defer};
 
 /// Must precede the engine's first use.
 pub fn introduce() {

@@ -31,6 +31,9 @@ static HAS_LOADED: AtomicBool = AtomicBool::new(false);
 
 type Body = Box<dyn FnOnce() + Send>;
 
+/// Is given each task on the thread that makes it, so that a tool can note where that was.
+pub static TASK_WRAPPER: OnceLock<fn(Body) -> Body> = OnceLock::new();
+
 /// What one thread has made at one level of parallel regions.
 #[derive(Default)]
 struct Siblings {
@@ -159,7 +162,10 @@ fn submit(records: &[Record], job: impl FnOnce(c_int) + Send + 'static) {
         redirect::redirect_libraries();
     }
     let device = libomp!(omp_get_default_device());
-    let body: Body = Box::new(move || on_worker(device, job));
+    let mut body: Body = Box::new(move || on_worker(device, job));
+    if let Some(wrap) = TASK_WRAPPER.get() {
+        body = wrap(body);
+    }
     let level = level();
     let siblings = Siblings::at(level);
     if level > 0 && is_in_explicit_task() != Some(false) || siblings.has_host_tasks.get() {

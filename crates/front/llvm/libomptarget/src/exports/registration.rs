@@ -23,6 +23,9 @@ pub unsafe extern "C" fn __tgt_register_lib(descriptor: Option<&'static BinaryDe
     ferry_libomp::forget_missing();
     ferry_kmp::redirect_program(ferry_ompt::connect);
     crate::process::arm_profiler();
+    if crate::process::wants_callers() {
+        _ = ferry_kmp::TASK_WRAPPER.set(ferry_process::caller::with_callers);
+    }
     // SAFETY: the images stay mapped until the library unregisters them.
     let (key, registration) = unsafe { (key(descriptor), Registration::decode(descriptor)) };
     let Registration { library, dialect } = registration.unwrap_or_else(|error| policy::refuse(error, key.0));

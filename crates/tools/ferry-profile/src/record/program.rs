@@ -1,0 +1,160 @@
+//! Asks the program's debug information where a construct was called from, and what its callers call some storage.
+
+use std::path::{Path, PathBuf};
+
+use ferry_model::HostRange;
+use ferry_symbols::dwarf::Lines;
+use ferry_symbols::variables::{Call, Content, Machine, Variable};
+use ferry_sys::files::MappedFiles;
+use ferry_sys::stack::{Caller, peek};
+use foldhash::HashMap;
+
+use crate::source::{Sources, arguments, is_fortran, words};
+
+/// How often the variables of a whole stack are read in one run.
+const MAX_VIEWS: u32 = 2000;
+
+#[derive(Default)]
+pub struct Program {
+    files: HashMap<PathBuf, Option<Lines>>,
+    /// By return address: its file, and its distance from that one's start.
+    code: HashMap<usize, Option<(PathBuf, usize)>>,
+    views: u32,
+    sources: Sources,
+}
+
+/// The variables of one stack at one moment.
+#[derive(Default)]
+pub struct View {
+    /// Outermost first. Code without debug information is left out.
+    pub calls: Vec<Call>,
+    globals: Vec<Variable>,
+}
+
+/// What one function calls some storage.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Holder {
+    pub name: String,
+    /// As a clause would list it.
+    pub item: String,
+    /// Of its declaration, if that is in the function.
+    pub line: Option<u32>,
+    pub module: Option<String>,
+}
+
+impl Program {
+    pub fn lines(&mut self, file: &Path) -> Option<&Lines> {
+        self.files.entry(file.into()).or_insert_with(|| Lines::read(file)).as_ref()
+    }
+
+    /// A library has gone, and another may take its addresses or its path.
+    pub fn forget(&mut self) {
+        self.code.clear();
+        self.files.clear();
+    }
+
+    pub fn view(&mut self, callers: &[Caller]) -> Option<View> {
+        self.views = Some(self.views + 1).filter(|&views| views <= MAX_VIEWS)?;
+        let (mut view, mut mapped, mut seen) = (View::default(), None, Vec::new());
+        for (index, caller) in callers.iter().enumerate().rev() {
+            let locate = |&address: &usize| {
+                mapped.get_or_insert_with(MappedFiles::read).locate(address).map(|(path, offset)| (path.into(), offset))
+            };
+            let code = self.code.entry(caller.return_address).or_insert_with_key(locate).clone();
+            let Some((file, offset)) = code else { continue };
+            let Some(lines) = self.lines(&file) else { continue };
+            let machine = Machine {
+                start: caller.return_address - offset,
+                register: &|number| caller.register(number),
+                frame: callers.get(index + 1).map_or(0, |outer| outer.stack_pointer),
+                read: &peek,
+            };
+            view.calls.extend(lines.calls(offset, Some(&machine)));
+            if !seen.contains(&file) {
+                view.globals.extend(lines.globals(&machine));
+                seen.push(file);
+            }
+        }
+        (1..view.calls.len()).for_each(|depth| _ = self.associate(&mut view, depth));
+        Some(view)
+    }
+
+    /// Flang loses track of many dummy arguments. The call's text says which of the caller's variables each one is.
+    fn associate(&mut self, view: &mut View, depth: usize) -> Option<()> {
+        let [caller, callee] = &mut view.calls[depth - 1..=depth] else { return None };
+        let ((outer, call_line), (inner, line)) = (caller.position.as_ref()?, callee.position.as_ref()?);
+        (is_fortran(outer) && is_fortran(inner)).then(|| [outer, inner].map(|file| self.sources.read(file)))?;
+        let procedure = self.sources.get(inner)?.procedure_around(*line)?;
+        let dummies = arguments(&procedure.text, procedure.name()?)?;
+        let actuals = arguments(&self.sources.get(outer)?.around(*call_line).last()?.text, procedure.name()?)?;
+        for (dummy, actual) in dummies.iter().zip(&actuals) {
+            let (dummy, actual) = actual.split_once('=').unwrap_or((dummy, actual));
+            let is_lost = |it: &&Variable| it.expression == dummy && it.content == Content::Unknown;
+            let Some(line) = callee.variables.iter().find(is_lost).map(|it| it.line) else { continue };
+            let renamed = |it: &Variable| {
+                let member =
+                    it.expression.strip_prefix(actual).filter(|it| it.is_empty() || it.starts_with(['%', '(']))?;
+                Some(Variable { expression: format!("{dummy}{member}"), line, module: None, content: it.content })
+            };
+            callee.variables.extend(caller.variables.iter().chain(&view.globals).filter_map(renamed));
+        }
+        Some(())
+    }
+}
+
+impl View {
+    /// The variable that is exactly `range`: the innermost function's, or else a global or a caller's.
+    /// The flag says whether the directive could have named it.
+    pub fn owner(&self, range: HostRange) -> Option<(&Variable, bool)> {
+        let mut scopes = self.calls.iter().rev().map(|call| &call.variables);
+        let scopes = scopes.next().into_iter().chain([&self.globals]).chain(scopes);
+        let own = scopes.zip(0..).find_map(|(variables, depth)| Some((whole(variables, range)?, depth)));
+        own.map(|(variable, depth)| (variable, depth == 0))
+    }
+
+    /// For each call. `section` is what the directive lists, if it is known.
+    pub fn holders(&self, range: HostRange, section: Option<&str>) -> Vec<Option<Holder>> {
+        let holder = |call: &Call| {
+            let find = |variables: &[Variable], is_local: bool| {
+                let pointer = || variables.iter().find_map(|it| Some((it, self.section_of(it, range, section, call)?)));
+                let (variable, item) =
+                    whole(variables, range).map(|it| (it, it.expression.clone())).or_else(pointer)?;
+                let (name, module) = (variable.expression.clone(), variable.module.clone());
+                Some(Holder { name, item, line: is_local.then_some(variable.line), module })
+            };
+            let is_hidden = |global: &Holder| call.variables.iter().any(|local| local.expression == global.name);
+            find(&call.variables, true).or_else(|| find(&self.globals, false).filter(|global| !is_hidden(global)))
+        };
+        self.calls.iter().map(holder).collect()
+    }
+
+    /// `pointer[0:n]`, with a length that `call` can write.
+    fn section_of(&self, pointer: &Variable, range: HostRange, listed: Option<&str>, call: &Call) -> Option<String> {
+        let Content::Pointer { value, element } = pointer.content else { return None };
+        if value != range.begin.0 || element == 0 || !range.len().is_multiple_of(element) {
+            return None;
+        }
+        let value_in =
+            |call: &Call, word: &str| call.variables.iter().find(|it| it.expression == word).map(|it| it.content);
+        let means_the_same = |word: &str| match (value_in(self.calls.last()?, word), value_in(call, word)) {
+            (None, None) => Some(()),
+            _ if std::ptr::eq(self.calls.last()?, call) => Some(()),
+            (Some(Content::Integer(inner)), Some(Content::Integer(outer))) => (inner == outer).then_some(()),
+            (Some(Content::Unknown | Content::Integer(_)), Some(Content::Unknown | Content::Integer(_))) => None,
+            (inner, outer) => (inner == outer).then_some(()),
+        };
+        let bounds = listed.and_then(|listed| listed.get(super::names::without_section(listed).len()..));
+        let bounds = bounds.filter(|bounds| bounds.starts_with("[0:") || bounds.starts_with("[:"));
+        if let Some(bounds) = bounds.filter(|bounds| words(bounds).all(|word| means_the_same(word).is_some())) {
+            return Some(format!("{}{bounds}", pointer.expression));
+        }
+        let count = range.len() / element;
+        let length = call.variables.iter().chain(&self.globals).find(|it| it.content == Content::Integer(count));
+        Some(format!("{}[0:{}]", pointer.expression, length.map_or(count.to_string(), |it| it.expression.clone())))
+    }
+}
+
+fn whole(variables: &[Variable], range: HostRange) -> Option<&Variable> {
+    let with = |len| variables.iter().find(|it| it.content == Content::Object { begin: range.begin.0, len });
+    with(Some(range.len())).or_else(|| with(None))
+}

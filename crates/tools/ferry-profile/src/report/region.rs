@@ -1,0 +1,169 @@
+//! A data region that would keep a loop's arrays on the device, as a report gives it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::symbols::Place;
+use crate::record::Tally;
+
+/// Fortran allows 132 characters.
+const WIDTH: usize = 100;
+const MAP_TYPES: [&str; 4] = ["tofrom", "to", "from", "alloc"];
+
+/// What a run cannot show.
+pub const CAVEAT: &str = "host reads were sought by name in these sources; any other needs an update too";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Region {
+    /// The first line of the loop.
+    pub place: Place,
+    pub last_line: u32,
+    pub fortran: bool,
+    /// Whether it holds `nowait` constructs, which must finish before an update and before its end.
+    pub nowait: bool,
+    /// The map type of each list item.
+    pub maps: BTreeMap<String, String>,
+    pub updates: Vec<Update>,
+    /// The copies that it would save.
+    pub saves: Tally,
+    /// All of the above as lines to paste.
+    pub edits: Vec<Edit>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Update {
+    pub place: Place,
+    pub position: Position,
+    /// `to` or `from`.
+    pub motion: String,
+    pub item: String,
+    pub condition: Option<String>,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Position {
+    Before,
+    /// The line is there already, and must stay.
+    Keep,
+    After,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Edit {
+    pub place: Place,
+    pub position: Position,
+    pub lines: Vec<String>,
+    pub reason: Option<String>,
+}
+
+impl Edit {
+    pub fn heading(&self) -> String {
+        let word = match self.position {
+            Position::Before => "before",
+            Position::Keep => "keep",
+            Position::After => "after",
+        };
+        format!("{word} {}{}", self.place, self.reason.as_ref().map_or_else(String::new, |it| format!(": {it}")))
+    }
+}
+
+impl Region {
+    pub fn map(&mut self, item: &str, to: bool, from: bool) {
+        let before = self.maps.get(item).map_or("", |it| it);
+        let (to, from) = (to || before.starts_with("to"), from || before.ends_with("from"));
+        self.maps.insert(item.into(), MAP_TYPES[2 * usize::from(!to) + usize::from(!from)].into());
+    }
+
+    pub fn update(&mut self, update: Update) {
+        let key = |it: &Update| (it.place.clone(), it.position, it.motion.clone(), it.item.clone());
+        if self.updates.iter().all(|known| key(known) != key(&update)) {
+            self.updates.push(update);
+        }
+    }
+
+    /// Adds what another rank needs of the same loop.
+    pub fn absorb(&mut self, other: &Self) {
+        other.maps.iter().for_each(|(item, kind)| self.map(item, kind.starts_with("to"), kind.ends_with("from")));
+        other.updates.iter().for_each(|update| self.update(update.clone()));
+        self.saves += other.saves;
+        self.nowait |= other.nowait;
+        self.write_edits();
+    }
+
+    pub fn write_edits(&mut self) {
+        let clause = |kind: &str| {
+            let items = Vec::from_iter(self.maps.iter().filter(|(_, it)| *it == kind).map(|(item, _)| &**item));
+            (!items.is_empty()).then(|| format!(" map({kind}: {})", items.join(", ")))
+        };
+        let start =
+            self.directive(&format!("target data{}", String::from_iter(MAP_TYPES.into_iter().filter_map(clause))));
+        let mut edits =
+            vec![Edit { place: self.place.clone(), position: Position::Before, lines: start, reason: None }];
+        let wait = if self.nowait { self.directive("taskwait") } else { Vec::new() };
+
+        // At one place, what the host is to read comes before what it has written.
+        self.updates.sort_by_key(|it| (it.place.clone(), it.position, it.motion.clone(), it.condition.clone()));
+        let is_same = |one: &Update, other: &Update| {
+            Update { item: other.item.clone(), reason: other.reason.clone(), ..one.clone() } == *other
+        };
+        for group in self.updates.chunk_by(is_same) {
+            let Update { place, position, motion, condition, reason, .. } = group[0].clone();
+            let items = Vec::from_iter(group.iter().map(|it| &*it.item)).join(", ");
+            let condition = condition.map_or_else(String::new, |it| format!(" if({it})"));
+            let update = self.directive(&format!("target update {motion}({items}){condition}"));
+            let lines = if position == Position::Keep { Vec::new() } else { [wait.clone(), update].concat() };
+            let reason = if position == Position::Keep { format!("{reason} ({items})") } else { reason };
+            edits.push(Edit { place, position, lines, reason: Some(reason) });
+        }
+        let end = match self.fortran {
+            true => [wait, self.directive("end target data")].concat(),
+            false if self.nowait => {
+                edits[0].lines.push("{".into());
+                [wait, vec!["}".into()]].concat()
+            }
+            false => Vec::new(),
+        };
+        let place = Place { line: Some(self.last_line), ..self.place.clone() };
+        edits.extend((!end.is_empty()).then_some(Edit { place, position: Position::After, lines: end, reason: None }));
+        self.edits = edits;
+    }
+
+    /// With continuation lines.
+    fn directive(&self, text: &str) -> Vec<String> {
+        let extension = self.place.file.as_deref().and_then(|file| file.rsplit('.').next()).unwrap_or("");
+        let (start, end, next, width) = match self.fortran {
+            true if crate::source::is_fixed_form(extension) => ("!$omp", "", "!$omp&", 70),
+            true => ("!$omp", " &", "!$omp&", WIDTH),
+            false => ("#pragma omp", " \\", "   ", WIDTH),
+        };
+        let (mut lines, mut line) = (Vec::new(), start.to_owned());
+        // A map type stays with its first item.
+        for word in text.replace(": ", ":\n").split(' ').map(|word| word.replace('\n', " ")) {
+            if line.len() + word.len() >= width {
+                lines.push(std::mem::replace(&mut line, next.into()) + end);
+            }
+            line.extend([" ", &word]);
+        }
+        lines.push(line);
+        lines
+    }
+}
+
+#[test]
+fn a_long_directive_is_continued_in_its_language() {
+    for (file, end, next) in
+        [("a.c", " \\", "    field"), ("a.f90", " &", "!$omp& field"), ("a.f", ",", "!$omp& field")]
+    {
+        let place = Place { file: Some(file.into()), ..Place::default() };
+        let mut region = Region { place, fortran: file != "a.c", ..Region::default() };
+        (10..20).for_each(|number| region.map(&format!("field{number}"), true, false));
+        region.map("field10", false, true);
+        region.write_edits();
+        let [first, second, ..] = &region.edits[0].lines[..] else { panic!("{:?}", region.edits) };
+        assert!(first.contains("target data map(tofrom: field10) map(to: field11,") && first.ends_with(end), "{first}");
+        assert!(second.starts_with(next), "{second}");
+    }
+}
