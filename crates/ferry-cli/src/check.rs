@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use ferry_check::{AGENT_FILE, FOUND_ERRORS, Session, Suppressions};
+use ferry_check::{AGENT_FILE, FOUND_ERRORS, INCOMPLETE, Session, Suppressions};
 use ferry_device::DeviceNum;
 
 use crate::profile::writable;
@@ -64,19 +64,22 @@ impl Arguments {
     fn check(&self, program: &Path, suppressions: &Suppressions) -> Result<ExitCode> {
         let mut command =
             on_ferry(program, &self.command, self.cpu_devices.map(|it| ("FERRY_CPU_DEVICES", it.to_string())))?;
-        let session = Session::start()?;
+        let mut session = Session::start()?;
         session.instrument(&mut command, &libdir::unpack()?.join(AGENT_FILE))?;
         let status =
             ferry_check::supervise(&mut command).with_context(|| format!("cannot run {}", program.display()))?;
 
-        let mut findings = session.finish()?;
-        findings.suppress(suppressions);
+        let findings = session.finish(status, suppressions)?;
         let is_coloured =
             std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
         _ = std::io::stderr().write_all(findings.render(is_coloured).as_bytes());
         if let Some(file) = &self.sarif {
             std::fs::write(file, findings.sarif()).with_context(|| format!("cannot write {}", file.display()))?;
         }
-        Ok(if findings.has_errors() { FOUND_ERRORS.into() } else { ferry_check::end_like(status) })
+        Ok(match status.success() {
+            _ if findings.has_errors() => FOUND_ERRORS.into(),
+            true if findings.is_incomplete() => INCOMPLETE.into(),
+            _ => ferry_check::end_like(status),
+        })
     }
 }

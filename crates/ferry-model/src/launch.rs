@@ -61,3 +61,16 @@ impl Convention {
         }
     }
 }
+
+/// What a tool is told of target tasks, each on the thread that it is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TaskEvent {
+    /// The thread starts the task with this number.
+    Running(u64),
+    /// The thread has ended it. Unless it `is_awaited`, its own thread has gone on already.
+    Ended { number: u64, is_awaited: bool },
+    /// The thread has made the task, and goes on. As a rule it is complete, but the program may not rely on that.
+    Deferred(u64),
+    /// The thread waits for its tasks.
+    Waiting,
+}

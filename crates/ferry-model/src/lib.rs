@@ -13,7 +13,7 @@ pub use address::{HostAddr, HostRange};
 pub use directive::{Construct, ConstructKind, DecodeError, Directive, Signature};
 pub use image::{Image, ImageFormat};
 pub use item::{Item, Items, MapFlags, Role};
-pub use launch::{Convention, Fallback, Geometry};
+pub use launch::{Convention, Fallback, Geometry, TaskEvent};
 pub use library::{Entry, EntryKind, Library, Requires};
 pub use source::{Location, Name, Notation, Position, Retainer};
 pub use strided::{Dimension, MAX_DIMENSIONS, Strided};

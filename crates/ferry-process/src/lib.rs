@@ -18,6 +18,8 @@ pub mod policy;
 pub mod process;
 pub mod server;
 
+pub use ferry_setup::task_observer;
+
 /// What the routines that return a status return.
 pub const SUCCESS: std::ffi::c_int = 0;
 pub const FAILURE: std::ffi::c_int = -1;

@@ -94,6 +94,7 @@ fn unready_construct_device(number: c_int, is_default: bool, location: Location)
         }
         _ => {}
     }
+    ferry_setup::note_host_fallback();
     None
 }
 
@@ -108,6 +109,7 @@ pub fn allow_host_for_one_region(error: &Error, why: &str, has_resident_data: bo
     } else if !EXPLAINED.swap(true, Relaxed) {
         print(format_args!("warning: {error:#}\n  note: {why}\n  note: the region runs on the host"));
     }
+    ferry_setup::note_host_fallback();
 }
 
 /// Once there is a device, a construct that fails cannot fall back: the host's data may be out of date.

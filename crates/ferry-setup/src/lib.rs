@@ -8,5 +8,6 @@ mod reader;
 mod serve;
 mod settings;
 
+pub use ferry_check_probe::{note_host_fallback, task_observer};
 pub use serve::serve;
 pub use settings::{DeviceKind, Settings};

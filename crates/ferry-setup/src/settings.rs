@@ -72,7 +72,7 @@ impl Settings {
             cpu,
             cuda: cuda_options(&mut read, cpu.copy_threads),
             profile: profile_options(&mut read, &variable),
-            check: variable(ferry_check_probe::SOCKET_VARIABLE).is_some(),
+            check: variable(ferry_check_probe::MAILBOX_VARIABLE).is_some(),
         };
         let copying = match settings.device {
             _ if settings.check => Some("`ferry check`"),

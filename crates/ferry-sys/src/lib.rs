@@ -5,6 +5,7 @@ pub mod files;
 pub mod membarrier;
 pub mod objects;
 pub mod pages;
+pub mod segment;
 pub mod stack;
 
 /// A panic aborts the process, so a poisoned lock is only ever seen by a test that has already failed.

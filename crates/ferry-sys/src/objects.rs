@@ -17,6 +17,7 @@ const DT_RELA: u64 = 7;
 const DT_RELASZ: u64 = 8;
 const DT_JMPREL: u64 = 23;
 const DT_RELACOUNT: u64 = 0x6fff_fff9;
+const STT_OBJECT: u8 = 1;
 const GLOB_DAT: u32 = 6;
 const JUMP_SLOT: u32 = 7;
 
@@ -121,6 +122,15 @@ impl<'a> LoadedObject<'a> {
     }
 
     pub fn imports(&self) -> impl Iterator<Item = Import<'a>> {
+        self.slots(|symbol| symbol.st_shndx == 0)
+    }
+
+    /// As [`imports`](Self::imports), for variables, the object's own included.
+    pub fn variables(&self) -> impl Iterator<Item = Import<'a>> {
+        self.slots(|symbol| symbol.st_info & 0xf == STT_OBJECT)
+    }
+
+    fn slots(&self, is_wanted: fn(&Elf64_Sym) -> bool) -> impl Iterator<Item = Import<'a>> {
         let relocations = |table, size| {
             let count = self.dynamic(size).next().unwrap_or(0) / size_of::<Relocation>();
             // SAFETY: the dynamic section gives the table's place and size.
@@ -136,7 +146,7 @@ impl<'a> LoadedObject<'a> {
             // SAFETY: the loader has followed the same indices, and such a relocation is for one aligned word.
             unsafe {
                 let symbol = &*symbols.add(relocation.symbol as usize);
-                (symbol.st_shndx == 0).then(|| Import {
+                is_wanted(symbol).then(|| Import {
                     name: CStr::from_ptr(strings.add(symbol.st_name as usize)),
                     slot: &*std::ptr::with_exposed_provenance(base.wrapping_add(relocation.offset)),
                 })

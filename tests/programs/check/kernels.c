@@ -10,7 +10,7 @@ SCENARIO(bare_pointer) {
 #pragma omp target exit data map(from : data[0:n])
 }
 
-// finds: "unmapped pointer" "at offset 8 in `mesh`"
+// finds: "unmapped pointer" "through `mesh.values`" "at offset 8 in `mesh`"
 SCENARIO(member_pointer) {
   struct { int n; double *values; } mesh = {n, data};
 #pragma omp target data map(mesh) // <- here
@@ -96,13 +96,12 @@ SCENARIO(one_byte_above) {
   }
 }
 
-// The write comes long after the checker has stopped stepping, and is found by what it leaves behind.
 // finds: "out of bounds" "before the start of `data`"
 SCENARIO(late_write_below) {
 #pragma omp target map(data[0:n]) // <- here
   {
     for (int i = 0; i < 50000; i++) ((volatile double *)data)[0] = i;
-    data[-wrong] = 1;
+    data[-wrong] = 1; // <- here
   }
 }
 

@@ -21,7 +21,7 @@ pub use ferry_mpi::hydra::end_job_on_exit;
 pub use isolated::{IsolatedBackend, IsolatedOptions, Listener, ask_host, serve_isolated};
 pub use mpi::{Cluster, RankBackend, run_program, run_server, serve_rank, uses_mpi};
 pub use process::{block_heap, die_of, report};
-pub use server::{NoteHandler, Service, served_device_count};
+pub use server::{ImageObserver, NoteHandler, Service, served_device_count};
 
 /// Ends the program, because a device has gone and no construct is there to report it.
 pub type Lost = fn(&ferry_device::DeviceError);

@@ -1,15 +1,31 @@
-//! Stands in front of the program's allocator, to know the extent of each block and when it is freed.
+//! The blocks of the program's heap.
 
 use std::cell::UnsafeCell;
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_int, c_void};
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use ferry_check_wire::Span;
 
-use crate::platform::memory::{address_of, is_in_file, pointer};
+use crate::platform::memory::is_in_file;
 use crate::platform::spin::SpinLock;
+use crate::platform::thread::Thread;
+use crate::platform::unwind;
+
+/// Blocks of these lengths get pages of their own. Longer ones have few pages to share.
+const ISOLATED_LENGTHS: Range<usize> = 32..1 << 20;
+/// Below this length that is wasteful, so only some do at a time.
+const SMALL: usize = 32 << 10;
+const MOST_SMALL_ISOLATED: usize = 2048;
+const SMALLEST_ARRAY: usize = 256;
+
+/// A block, its length, and the calls that have allocated it.
+static ORIGINS: [[AtomicUsize; 2 + unwind::CALLERS]; 8192] = [const { [const { AtomicUsize::new(0) }; _] }; _];
+static ORIGIN_COUNT: AtomicUsize = AtomicUsize::new(0);
+static OWN_CODE: OnceLock<[Span; 2]> = OnceLock::new();
+static SMALL_ISOLATED: AtomicUsize = AtomicUsize::new(0);
 
 /// The C library gives each thread's arena a region of this size, so threads seldom meet at a lock.
 const REGION: usize = 64 << 20;
@@ -19,6 +35,8 @@ pub struct Allocation {
     len: usize,
     /// Whether the engine must hear of its end.
     was_mapped: bool,
+    /// Whether it is one of [`SMALL_ISOLATED`].
+    is_counted: bool,
 }
 
 /// Its holder may fault, so the engine never takes this lock.
@@ -35,16 +53,19 @@ impl Shard {
     }
 
     fn with<T>(&self, body: impl FnOnce(&mut BTreeMap<usize, Allocation>) -> T) -> T {
-        // SAFETY: the lock is held.
-        self.0.hold(|| body(unsafe { &mut *self.1.get() }))
+        // SAFETY: the lock is held, here or since the start of a fork whose other handlers allocate.
+        let locked = || body(unsafe { &mut *self.1.get() });
+        if Thread::current().is_forking.get() { locked() } else { self.0.hold(locked) }
     }
 }
 
 pub extern "C" fn before_fork() {
     SHARDS.iter().for_each(|shard| shard.0.acquire());
+    Thread::current().is_forking.set(true);
 }
 
 pub extern "C" fn after_fork() {
+    Thread::current().is_forking.set(false);
     SHARDS.iter().for_each(|shard| shard.0.release());
 }
 
@@ -80,95 +101,57 @@ pub fn note_mapped(section: Span) -> Storage {
     }
 }
 
-fn record_allocation(block: *mut c_void, len: usize) -> *mut c_void {
-    if !block.is_null() {
-        Shard::of(address_of(block))
-            .with(|table| table.insert(address_of(block), Allocation { len, was_mapped: false }));
+/// From now on, blocks that this code allocates are isolated.
+pub fn isolate_blocks_of(code: [Span; 2]) {
+    OWN_CODE.get_or_init(|| code);
+}
+
+fn is_own_code(caller: usize) -> bool {
+    OWN_CODE.get().is_some_and(|code| code.iter().any(|code| code.holds(caller)))
+        && !Thread::current().is_in_runtime.get()
+}
+
+pub fn should_isolate(len: usize, caller: usize) -> bool {
+    is_own_code(caller)
+        && ISOLATED_LENGTHS.contains(&len)
+        && (len >= SMALL || SMALL_ISOLATED.load(Relaxed) < MOST_SMALL_ISOLATED)
+}
+
+/// Remembers where the program has allocated a block, if it is among the first that could hold an array.
+pub fn record_origin(block: usize, len: usize, caller: usize) {
+    if block == 0 || len < SMALLEST_ARRAY || !is_own_code(caller) || ORIGIN_COUNT.load(Relaxed) >= ORIGINS.len() {
+        return;
+    }
+    let Some(entry) = ORIGINS.get(ORIGIN_COUNT.fetch_add(1, Relaxed)) else { return };
+    let stack = unwind::callers_from(caller);
+    entry.iter().zip([block, len].into_iter().chain(stack)).for_each(|(word, value)| word.store(value, Relaxed));
+}
+
+/// The call stack that has last allocated `address`. It takes no lock.
+pub fn origin(address: usize) -> Option<Vec<usize>> {
+    let entries =
+        ORIGINS.iter().take(ORIGIN_COUNT.load(Relaxed)).map(|entry| entry.each_ref().map(|it| it.load(Relaxed)));
+    let [_, _, stack @ ..] = entries.rev().find(|&[block, len, ..]| Span::new(block, len).holds(address))?;
+    Some(stack.into_iter().take_while(|&code| code != 0).collect())
+}
+
+/// Returns `block`.
+pub fn record_allocation(block: usize, len: usize, is_isolated: bool) -> usize {
+    if block != 0 && !Thread::current().is_in_runtime.get() {
+        let is_counted = is_isolated && len < SMALL;
+        if is_counted {
+            SMALL_ISOLATED.fetch_add(1, Relaxed);
+        }
+        Shard::of(block).with(|table| table.insert(block, Allocation { len, was_mapped: false, is_counted }));
     }
     block
 }
 
-fn record_free(block: *mut c_void) -> Option<usize> {
-    let allocation = Shard::of(address_of(block)).with(|table| table.remove(&address_of(block)))?;
-    if allocation.was_mapped {
-        crate::freeing(Span::new(address_of(block), allocation.len));
+/// Returns the block's length, and whether the engine must hear of its end.
+pub fn record_free(block: usize) -> Option<(usize, bool)> {
+    let allocation = Shard::of(block).with(|table| table.remove(&block))?;
+    if allocation.is_counted {
+        SMALL_ISOLATED.fetch_sub(1, Relaxed);
     }
-    Some(allocation.len)
-}
-
-/// The definition that ours hides. Old C libraries allocate while they look, and cope with a failure.
-pub fn next(name: &CStr, cache: &AtomicUsize) -> Option<*const ()> {
-    static LOOKING: AtomicBool = AtomicBool::new(false);
-    if cache.load(Relaxed) == 0 && (name != c"calloc" || !LOOKING.swap(true, Relaxed)) {
-        // SAFETY: the name is a C string.
-        cache.store(address_of(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) }), Relaxed);
-    }
-    Some(pointer::<()>(cache.load(Relaxed)).cast_const()).filter(|function| !function.is_null())
-}
-
-/// The hidden definition of a function, as an `Option`.
-macro_rules! hidden {
-    ($name:literal: fn($($parameter:ty),*) $(-> $result:ty)?) => {{
-        static CACHE: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
-        $crate::heap::next($name, &CACHE)
-            .map(|it| std::mem::transmute::<*const (), unsafe extern "C" fn($($parameter),*) $(-> $result)?>(it))
-    }};
-}
-pub(crate) use hidden;
-
-/// Defines functions that return a new block of `$len` bytes.
-macro_rules! allocators {
-    ($($symbol:literal $name:ident($($parameter:ident),*) => $len:expr;)*) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($parameter: usize),*) -> *mut c_void {
-            // SAFETY: the program's own call.
-            let block = unsafe {
-                hidden!($symbol: fn($(allocators!(@word $parameter)),*) -> *mut c_void).map(|it| it($($parameter),*))
-            };
-            record_allocation(block.unwrap_or_default(), $len)
-        }
-    )*};
-    (@word $parameter:ident) => { usize };
-}
-
-allocators! {
-    c"malloc" malloc(len) => len;
-    c"calloc" calloc(count, size) => count.wrapping_mul(size);
-    c"aligned_alloc" aligned_alloc(align, len) => len;
-    c"memalign" memalign(align, len) => len;
-    c"valloc" valloc(len) => len;
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn posix_memalign(block: *mut *mut c_void, align: usize, len: usize) -> c_int {
-    // SAFETY: the program's own call.
-    unsafe {
-        let function = hidden!(c"posix_memalign": fn(*mut *mut c_void, usize, usize) -> c_int);
-        let status = function.map_or(libc::ENOMEM, |function| function(block, align, len));
-        if status == 0 {
-            record_allocation(*block, len);
-        }
-        status
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn realloc(block: *mut c_void, len: usize) -> *mut c_void {
-    let old_len = record_free(block);
-    // SAFETY: the program's own call.
-    let new = unsafe { hidden!(c"realloc": fn(*mut c_void, usize) -> *mut c_void).map(|it| it(block, len)) }
-        .unwrap_or_default();
-    if let Some(old_len) = old_len.filter(|_| new.is_null() && len != 0) {
-        record_allocation(block, old_len);
-    }
-    record_allocation(new, len)
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn free(block: *mut c_void) {
-    if !block.is_null() {
-        record_free(block);
-        // SAFETY: the program's own call.
-        unsafe { hidden!(c"free": fn(*mut c_void)).map(|it| it(block)) };
-    }
+    Some((allocation.len, allocation.was_mapped))
 }

@@ -1,24 +1,46 @@
-//! Sends findings to the command. Each message has a connection of its own, so there is no descriptor for the
-//! program to close or inherit.
+//! Sends findings and questions to the command.
+
+#![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
-use std::net::Shutdown;
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::OnceLock;
 
-use ferry_check_wire::{Extent, ExtentQuery, Kind, Message, Place, Position, Report, SOCKET_VARIABLE, decode, encode};
+use ferry_check_wire::{Kind, MAILBOX_VARIABLE, Mailbox, Message, Place, Report, decode, encode};
+use serde::de::DeserializeOwned;
 
 use crate::platform::unwind;
 
-/// Where the interrupted code is.
-pub fn here() -> Place {
-    in_kernel(None)
+static MAILBOX: OnceLock<&Mailbox> = OnceLock::new();
+
+pub fn connect() -> std::io::Result<()> {
+    let mailbox = Mailbox::open(&std::env::var(MAILBOX_VARIABLE).unwrap_or_default())?;
+    MAILBOX.get_or_init(|| mailbox);
+    Ok(())
 }
 
-pub fn in_kernel(directive: Option<Position>) -> Place {
-    Place::Code { process: std::process::id(), stack: unwind::call_stack(), directive }
+/// For a message whose answer is an `Option`. Once the command has gone there is nobody to tell.
+pub fn ask<T: DeserializeOwned>(message: &Message) -> Option<T> {
+    decode(&MAILBOX.get()?.send(&encode(&(std::process::id(), message)))?)?
+}
+
+pub fn tell(message: &Message) {
+    ask::<()>(message);
+}
+
+pub fn fingerprint(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Where the code is that has called or been interrupted by the agent.
+pub fn here() -> Place {
+    in_program(unwind::call_stack())
+}
+
+pub fn in_program(stack: Vec<usize>) -> Place {
+    Place::Code { process: std::process::id(), stack, directive: None }
 }
 
 /// What makes a finding the same as an earlier one.
@@ -29,20 +51,15 @@ pub struct Identity {
     pub code: usize,
 }
 
+#[derive(Default)]
 pub struct Reporter {
-    socket: PathBuf,
     /// For each finding: its number, and the last occasion on which it was counted.
     known: BTreeMap<Identity, (usize, u64)>,
-    limits: Vec<&'static str>,
+    gaps: Vec<&'static str>,
     round: u64,
 }
 
 impl Reporter {
-    pub fn new() -> Self {
-        let socket = std::env::var_os(SOCKET_VARIABLE).unwrap_or_default().into();
-        Self { socket, known: BTreeMap::new(), limits: Vec::new(), round: 0 }
-    }
-
     pub fn next_round(&mut self) {
         self.round += 1;
     }
@@ -56,9 +73,8 @@ impl Reporter {
 
     /// For a faulty directive or call. It counts each time.
     pub fn action(&mut self, report: Report) {
-        let subject = crate::blocks::fingerprint(&Vec::from_iter(report.notes.iter().map(|note| &note.place)));
-        let code = crate::blocks::fingerprint(&report.variable) as usize;
-        let identity = Identity { kind: report.kind, subject, code };
+        let subject = fingerprint(&Vec::from_iter(report.notes.iter().map(|note| &note.place)));
+        let identity = Identity { kind: report.kind, subject, code: fingerprint(&report.variable) as usize };
         self.count(identity, self.known.get(&identity).map_or(0, |&(_, last)| last + 1), || report);
     }
 
@@ -66,39 +82,21 @@ impl Reporter {
         let next = self.known.len();
         let (id, last) = self.known.entry(identity).or_insert((next, 0));
         *last = occasion;
-        let message = match *id {
+        tell(&match *id {
             id if id == next => Message::Report { id, occasion, report: report() },
             id => Message::Again { id, occasion },
-        };
-        _ = self.send(&message);
+        });
     }
 
-    pub fn checking(&self) {
-        _ = self.send(&Message::Checking);
+    pub fn has_reported(&self, kind: Kind) -> bool {
+        self.known.keys().any(|identity| identity.kind == kind)
     }
 
-    /// Says, once, that something goes unchecked.
-    pub fn limit(&mut self, text: &'static str) {
-        if !self.limits.contains(&text) {
-            self.limits.push(text);
-            _ = self.send(&Message::Limit(text.into()));
+    /// Says, once, that a part of the run goes unchecked.
+    pub fn unchecked(&mut self, why: &'static str) {
+        if !self.gaps.contains(&why) {
+            self.gaps.push(why);
+            tell(&Message::Unchecked(why.into()));
         }
-    }
-
-    pub fn extent(&self, query: ExtentQuery) -> Extent {
-        decode(&self.send(&Message::Extent(query)).ok()?)?
-    }
-
-    /// It fails only when the command has gone, and then there is nobody to tell.
-    fn send(&self, message: &Message) -> io::Result<Vec<u8>> {
-        let (mut stream, mut answer) = (UnixStream::connect(&self.socket)?, Vec::new());
-        let bytes = encode(&(std::process::id(), message));
-        // SAFETY: the bytes are valid. A blocking send takes all of them, since no signal can arrive here.
-        unsafe { libc::send(stream.as_raw_fd(), bytes.as_ptr().cast(), bytes.len(), libc::MSG_NOSIGNAL) };
-        stream.shutdown(Shutdown::Write)?;
-        if !matches!(message, Message::Again { .. }) {
-            stream.read_to_end(&mut answer)?;
-        }
-        Ok(answer)
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_void};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 
-use ferry_check_wire::{AGENT_VARIABLE, Call, Entry, Reply, decode, encode};
+use ferry_check_wire::{AGENT_VARIABLE, Call, Entry, HostCall, Reply, decode, encode};
 use ferry_device::{DeviceError, Result};
 
 static ENTRY: OnceLock<Entry> = OnceLock::new();
@@ -44,6 +44,10 @@ pub fn call(call: &Call) -> Result<Reply> {
 }
 
 /// For an event. If the agent has given up, the next allocation, copy or launch says so.
-pub fn tell(call: &Call) {
-    _ = self::call(call);
+pub fn tell(call: HostCall) {
+    _ = ask(call);
+}
+
+pub fn ask(call: HostCall) -> Result<Reply> {
+    self::call(&Call::Host(call))
 }

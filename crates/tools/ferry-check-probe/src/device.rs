@@ -1,15 +1,19 @@
 //! The back end of checked devices: isolated ones, whose memory the agent hands out.
 
 use std::any::Any;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use ferry_check_wire::{Call, Reply};
-use ferry_device::{Backend, Device, DeviceAddr, DeviceError, DeviceInfo, Module, Queue, Result, Setup};
-use ferry_model::{HostRange, Image};
-use ferry_remote::{IsolatedBackend, RemoteDevice};
+use ferry_check_wire::{HostCall, Reply};
+use ferry_device::{Backend, Device, DeviceAddr, DeviceError, DeviceInfo, HostMemory, Module, Queue, Result, Setup};
+use ferry_model::{HostAddr, HostRange, Image};
+use ferry_remote::IsolatedBackend;
 
+use crate::link::Link;
 use crate::queue::CheckedQueue;
 use crate::{agent, construct};
+
+/// That of pinned and managed memory.
+const HOST_ALIGNMENT: usize = 64;
 
 /// It must be the runtime's only back end, so that its devices' indices are their numbers.
 pub struct CheckedBackend(pub IsolatedBackend);
@@ -26,31 +30,9 @@ impl Backend for CheckedBackend {
                 DeviceInfo { synchronous: true, pack_limit: 0, watches_mappings: true, ..isolated.info().clone() };
             let remote = (isolated as Arc<dyn Any + Send + Sync>).downcast();
             let remote = remote.map_err(|_| DeviceError::new("only isolated devices can be checked"))?;
-            Ok(Arc::new(CheckedDevice { info, link: Arc::new(Link { index, remote, ordering: Mutex::default() }) }))
+            Ok(Arc::new(CheckedDevice { info, link: Arc::new(Link::new(index, remote)) }))
         };
         self.0.devices()?.into_iter().enumerate().map(check).collect()
-    }
-}
-
-/// The way from the program's agent to that of one device.
-pub struct Link {
-    pub index: usize,
-    pub remote: Arc<RemoteDevice>,
-    /// Held from when orders are taken until they are applied, so that they arrive in order.
-    ordering: Mutex<()>,
-}
-
-impl Link {
-    /// Makes a call that is answered by orders, and has the device apply them.
-    pub fn order(&self, call: &Call) -> Result<()> {
-        let _ordering = self.ordering.lock().unwrap_or_else(PoisonError::into_inner);
-        let Reply::Orders(orders) = agent::call(call)? else { return Ok(()) };
-        let complaint = self.remote.ask(&orders)?;
-        if complaint.is_empty() {
-            Ok(())
-        } else {
-            Err(DeviceError::new(String::from_utf8_lossy(&complaint).into_owned()))
-        }
     }
 }
 
@@ -73,14 +55,23 @@ impl Device for CheckedDevice {
     }
 
     fn allocate(&self, len: usize, align: usize) -> Result<DeviceAddr> {
-        match agent::call(&Call::Allocate { device: self.link.index, len, align })? {
-            Reply::Address(address) => Ok(DeviceAddr(address as u64)),
-            _ => Err(DeviceError::OutOfMemory),
-        }
+        allocate(Some(self.link.index), len, align).map(|address| DeviceAddr(address as u64))
     }
 
     unsafe fn release(&self, address: DeviceAddr, _len: usize, _align: usize) {
-        agent::tell(&Call::Release { device: self.link.index, address: address.0 as usize });
+        agent::tell(HostCall::Release { device: Some(self.link.index), address: address.0 as usize });
+    }
+
+    fn allocate_host(&self, _kind: HostMemory, len: usize) -> Result<HostAddr> {
+        allocate(None, len, HOST_ALIGNMENT).map(HostAddr)
+    }
+
+    unsafe fn release_host(&self, _kind: HostMemory, address: HostAddr, _len: usize) {
+        agent::tell(HostCall::Release { device: None, address: address.0 });
+    }
+
+    fn team_memory(&self) -> usize {
+        self.link.remote.team_memory()
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>> {
@@ -93,7 +84,14 @@ impl Device for CheckedDevice {
     }
 
     fn unmapped(&self, range: HostRange) {
-        let at = construct::with(|construct| construct.at.clone()).flatten();
-        agent::tell(&Call::Unmapped { device: self.link.index, host: range.begin.0, at });
+        let ending = construct::with(|construct| construct.ending(range)).unwrap_or_default();
+        agent::tell(HostCall::Unmapped { device: self.link.index, host: range.begin.0, ending });
+    }
+}
+
+fn allocate(device: Option<usize>, len: usize, align: usize) -> Result<usize> {
+    match agent::ask(HostCall::Allocate { device, len, align })? {
+        Reply::Address(address) => Ok(address),
+        _ => Err(DeviceError::OutOfMemory),
     }
 }

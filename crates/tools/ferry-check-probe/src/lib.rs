@@ -6,16 +6,21 @@
 mod agent;
 mod construct;
 mod device;
+mod link;
 mod observer;
 mod queue;
+mod served;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-pub use ferry_check_wire::SOCKET_VARIABLE;
-use ferry_check_wire::{Call, FOUND_ERRORS};
+pub use ferry_check_wire::MAILBOX_VARIABLE;
+use ferry_check_wire::{Call, FOUND_ERRORS, HostCall, Reply, Ruling};
 use ferry_core::Observer;
-use ferry_device::{Backend, Device, DeviceError, Result};
-use ferry_remote::{IsolatedBackend, IsolatedOptions, Listener, Service};
+use ferry_device::{Backend, Result};
+use ferry_model::TaskEvent;
+use ferry_remote::{IsolatedBackend, IsolatedOptions, Listener};
+pub use served::service;
 
 /// The name under which a child is asked for [`service`].
 pub const SERVICE: &str = "check";
@@ -28,32 +33,50 @@ pub fn start(
 ) -> Result<(Box<dyn Backend>, Arc<dyn Observer>)> {
     agent::load()?;
     agent::call(&Call::Start { devices })?;
-    let options = IsolatedOptions { service: SERVICE, listener: Some(Arc::new(Stopper)), ..options };
+    let options = IsolatedOptions { service: SERVICE, listener: Some(Arc::new(Alarms)), ..options };
     Ok((Box::new(device::CheckedBackend(IsolatedBackend::new(twin, options))), Arc::new(observer::Probe::default())))
 }
 
-/// For a device's process.
-pub fn service(device: Arc<dyn Device>) -> Result<Service> {
-    extern "C" fn stop() {
-        ferry_remote::ask_host(&[0], &mut []);
-    }
-    agent::load()?;
-    agent::call(&Call::Serve { stop: stop as *const () as usize })?;
-    let apply = |orders: &[u8]| agent::call(&Call::Apply(orders.into())).err().as_ref().map(DeviceError::to_string);
-    let notes = Box::new(move |orders: &[u8]| apply(orders).unwrap_or_default().into_bytes());
-    Ok(Service { notes: Some(notes), ..Service::of(device) })
+fn is_checked() -> bool {
+    std::env::var_os(MAILBOX_VARIABLE).is_some()
 }
 
-/// Ends the program when a kernel cannot go on. The command has the finding by then.
-struct Stopper;
+/// What must be told of target tasks, if `ferry check` has started the program.
+pub fn task_observer() -> Option<fn(TaskEvent)> {
+    is_checked().then_some(|event| match event {
+        TaskEvent::Running(number) => _ = agent::call(&Call::Running(Some(number))),
+        TaskEvent::Ended { number, is_awaited } => {
+            _ = agent::call(&Call::Running(None));
+            if !is_awaited {
+                agent::tell(HostCall::Abandoned(number));
+            }
+        }
+        TaskEvent::Deferred(number) => agent::tell(HostCall::Deferred(number)),
+        TaskEvent::Waiting => agent::tell(HostCall::Waiting),
+    })
+}
 
-impl Listener for Stopper {
-    fn note(&self, _device: usize, _note: &[u8]) -> Vec<u8> {
+/// Tells `ferry check`, if that has started the program, of a region that runs on the host for want of a device.
+pub fn note_host_fallback() {
+    static HAS_TOLD: AtomicBool = AtomicBool::new(false);
+    if !HAS_TOLD.swap(true, Relaxed) && is_checked() && agent::load().is_ok() {
+        _ = agent::call(&Call::RanOnHost);
+    }
+}
+
+/// Passes the alarms of devices on, and ends the program when a kernel cannot go on.
+struct Alarms;
+
+impl Listener for Alarms {
+    fn note(&self, device: usize, alarm: &[u8]) -> Vec<u8> {
         unsafe extern "C" {
             static stdout: *mut libc::FILE;
         }
-        ferry_remote::announce_exit();
-        // SAFETY: the calls have no preconditions. What the program has printed so far would otherwise be lost.
+        match agent::ask(HostCall::Alarm { device, alarm: alarm.into() }) {
+            Ok(Reply::Ruling(ruling)) if ruling != Ruling::Stop => return vec![ruling as u8],
+            _ => ferry_remote::announce_exit(),
+        }
+        // SAFETY: this is the C library's own stream. What the program has printed so far would otherwise be lost.
         unsafe {
             libc::fflush(stdout);
             libc::_exit(FOUND_ERRORS.into())

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use ferry_check_wire::{Call, End, Reply, Step};
+use ferry_check_wire::{End, HostCall, Reply, Step};
 use ferry_device::{DeviceAddr, Launch, Op, Place, Queue, Rect, Result};
 use ferry_model::{Geometry, HostAddr};
 
-use crate::device::Link;
+use crate::link::Link;
 use crate::{agent, construct};
 
 /// The most steps in one call to the agent.
@@ -49,11 +49,12 @@ impl CheckedQueue {
     unsafe fn perform(&mut self, ops: impl Iterator<Item = Op>) -> Result<()> {
         let mut steps = ops.filter_map(step).peekable();
         while steps.peek().is_some() {
-            let call = Call::Transfer { device: self.link.index, steps: steps.by_ref().take(BATCH).collect() };
-            if let Reply::Foreign(foreign) = agent::call(&call)?
+            let with_site = |step: Step| (step, construct::with(|it| it.site_of_copy(step.host_bytes()?)).flatten());
+            let steps = steps.by_ref().take(BATCH).map(with_site).collect();
+            if let Reply::Foreign(foreign) = agent::ask(HostCall::Transfer { device: self.link.index, steps })?
                 && !foreign.is_empty()
             {
-                // SAFETY: the caller's promise.
+                // SAFETY: these are steps of the batch, whose ranges are valid.
                 unsafe { self.isolated.transfer(&Vec::from_iter(foreign.into_iter().filter_map(op))) }?;
                 self.isolated.finish()?;
             }
@@ -64,12 +65,12 @@ impl CheckedQueue {
 
 impl Queue for CheckedQueue {
     unsafe fn transfer(&mut self, batch: &[Op]) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the batch's ranges are valid.
         unsafe { self.perform(batch.iter().copied()) }
     }
 
     unsafe fn copy_rect(&mut self, rect: &Rect) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: each run lies in the rectangle, which is valid.
         unsafe { self.perform(rect.runs().filter_map(|(to, from)| Op::copy(to, from, rect.width))) }
     }
 
@@ -79,12 +80,11 @@ impl Queue for CheckedQueue {
         let known = construct::with(|it| Some(ferry_check_wire::Launch { at: it.at.clone(), ..it.launch.take()? }))
             .flatten()
             .unwrap_or_default();
-        let told = ferry_check_wire::Launch { ticket, kernel: launch.kernel.0, ..known };
-        self.link.order(&Call::Launching { device, launch: told })?;
-        // SAFETY: the caller's promise.
+        let told = ferry_check_wire::Launch { ticket, ..known };
+        self.link.order(HostCall::Launching { device, launch: told })?;
+        // SAFETY: the arguments are the kernel's, and the device has all memory that they name by now.
         unsafe { self.isolated.launch(launch) }.and(self.isolated.finish())?;
-        self.link.order(&Call::Finishing { device, ticket })?;
-        agent::call(&Call::Finished).map(drop)
+        agent::ask(HostCall::Finished { ticket }).map(drop)
     }
 
     fn expect_idle_wait(&mut self) {

@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! libomptarget's probe --Call--> agent in the program --Message--> the ferry command
-//!                                  | orders, opaque to the probe       ^
-//!                                agent in a device ------Message-------+
+//!                                  | orders   ^ alarms, both opaque to the probe
+//!                                agent in a device
 //! ```
 //!
 //! All parts come from one build, which the command carries, so nothing here is stored or versioned.
@@ -11,19 +11,23 @@
 #![deny(unsafe_code)]
 
 mod call;
+mod mailbox;
 mod report;
-mod segment;
+mod site;
 mod span;
 
-pub use call::{Call, End, Global, Launch, Lifetime, Pointer, Reply, Step};
-pub use report::{Extent, ExtentQuery, Frame, Kind, Message, Note, Place, Position, Report, Site};
-pub use segment::Segment;
+pub use call::{
+    Ask, Call, DeviceCall, End, Global, HostCall, Launch, Lifetime, LoadedImage, Names, Pointer, Reply, Ruling, Step,
+};
+pub use mailbox::Mailbox;
+pub use report::{Frame, Kind, Member, Message, Note, Region, Report};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub use site::{Directive, Place, Position, Site};
 pub use span::{PAGE, Span};
 
-/// Holds the path of the command's socket. Its presence turns the checker on.
-pub const SOCKET_VARIABLE: &str = "FERRY_INTERNAL_CHECK_SOCKET";
+/// Holds the address of the command's [`Mailbox`]. Its presence turns the checker on.
+pub const MAILBOX_VARIABLE: &str = "FERRY_INTERNAL_CHECK_MAILBOX";
 /// Holds the path of the agent.
 pub const AGENT_VARIABLE: &str = "FERRY_INTERNAL_CHECK_AGENT";
 pub const AGENT_FILE: &str = "libferry_check_agent.so";

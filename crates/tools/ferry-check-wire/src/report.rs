@@ -2,106 +2,51 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Span;
+use crate::site::{Place, Position};
+use crate::span::Span;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Kind {
-    UnmappedPointer,
-    OutOfBounds,
-    UninitialisedRead,
-    StaleOnDevice,
-    StaleOnHost,
-    SectionTooLong,
-    FreedWhileMapped,
-    UseAfterFree,
-    SwappedDevices,
-    NeverReleased,
-    UpdateNotMapped,
-    AliasedItems,
-}
-
-impl Kind {
-    pub const ALL: [Self; 12] = [
-        Self::UnmappedPointer,
-        Self::OutOfBounds,
-        Self::UninitialisedRead,
-        Self::StaleOnDevice,
-        Self::StaleOnHost,
-        Self::SectionTooLong,
-        Self::FreedWhileMapped,
-        Self::UseAfterFree,
-        Self::SwappedDevices,
-        Self::NeverReleased,
-        Self::UpdateNotMapped,
-        Self::AliasedItems,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::UnmappedPointer => "unmapped pointer",
-            Self::OutOfBounds => "out of bounds",
-            Self::UninitialisedRead => "uninitialised read",
-            Self::StaleOnDevice => "stale on device",
-            Self::StaleOnHost => "stale on host",
-            Self::SectionTooLong => "section too long",
-            Self::FreedWhileMapped => "freed while mapped",
-            Self::UseAfterFree => "use after free",
-            Self::SwappedDevices => "swapped devices",
-            Self::NeverReleased => "never released",
-            Self::UpdateNotMapped => "update of unmapped data",
-            Self::AliasedItems => "aliased items",
+macro_rules! kinds {
+    ($($kind:ident $name:literal $is_error:literal $meaning:literal,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Kind {
+            $($kind,)*
         }
-    }
 
-    pub fn is_error(self) -> bool {
-        !matches!(self, Self::NeverReleased | Self::UpdateNotMapped | Self::AliasedItems)
-    }
-}
+        impl Kind {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$kind),*];
 
-/// A place in the source. A column of zero is unknown.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Position {
-    pub file: String,
-    pub line: u32,
-    pub column: u32,
-}
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
 
-/// A list item, and the directive that it stands in.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Site {
-    /// Such as `map(to: a[0:n])`.
-    pub clause: String,
-    /// Such as `a[0:n]`.
-    pub expression: Option<String>,
-    pub at: Option<Position>,
-    pub fortran: bool,
-}
+            pub fn is_error(self) -> bool {
+                [$($is_error),*][self as usize]
+            }
 
-impl Site {
-    /// The expression without the sections at its end.
-    pub fn variable(&self) -> Option<&str> {
-        let mut name = self.expression.as_deref()?;
-        let (open, close) = if self.fortran { ('(', ')') } else { ('[', ']') };
-        while name.ends_with(close) {
-            let mut depth = 0;
-            let opens = |letter| {
-                depth += i32::from(letter == close) - i32::from(letter == open);
-                depth == 0
-            };
-            let Some(start) = name.rfind(opens).filter(|&start| name[start..].contains(':')) else { break };
-            name = &name[..start];
+            pub fn meaning(self) -> &'static str {
+                [$($meaning),*][self as usize]
+            }
         }
-        Some(name)
-    }
+    };
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Place {
-    /// `None` without debug information.
-    Directive(Option<Position>),
-    /// Addresses inside the instructions of a call stack, innermost first.
-    /// A tail call leaves no trace of the kernel in it, and then `directive` stands in.
-    Code { process: u32, stack: Vec<usize>, directive: Option<Position> },
+kinds! {
+    UnmappedPointer "unmapped pointer" true "A kernel uses a null pointer, or a host pointer that was never mapped.",
+    OutOfBounds "out of bounds" true "A kernel or a copy routine goes outside a mapped section or an allocated block.",
+    UninitialisedRead "uninitialised read" true "Device storage that nothing has written is read, there or on the host.",
+    StaleOnDevice "stale on device" true "The host has changed the data, and a kernel reads the old copy.",
+    StaleOnHost "stale on host" true "A kernel has changed the data, and the host reads the old copy.",
+    MissingWait "missing wait" true "The host reads or frees the data of a nowait construct before it has waited for it.",
+    SectionTooLong "section too long" true "A section does not fit in its heap block, static variable or local array.",
+    PartlyMapped "partly mapped" true "A construct maps storage of which a part is mapped already.",
+    FreedWhileMapped "freed while mapped" true "Host storage ends before its mapping does.",
+    UseAfterFree "use after free" true "A device address is used after omp_target_free, or after its mapping has ended.",
+    SwappedDevices "swapped devices" true "An address of one device, or of the host, is used as that of another.",
+    StackOverflow "stack overflow" true "A kernel needs more stack than its thread has.",
+    LostResult "lost result" false "What a kernel has written is dropped, and the program goes on with the old value.",
+    NeverReleased "never released" false "A mapping is still there when the program ends.",
+    UpdateNotMapped "update of unmapped data" false "All or a part of a target update has no effect.",
+    AliasedItems "aliased items" false "Two items of one construct share storage, which runtimes count differently.",
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -115,7 +60,7 @@ pub struct Report {
     pub kind: Kind,
     pub variable: Option<String>,
     pub summary: String,
-    /// The place of the fault, and then the places that explain it.
+    /// The place of the fault, then the places that explain it, and last the origin of its data.
     pub notes: Vec<Note>,
     pub help: String,
 }
@@ -130,43 +75,53 @@ pub struct Frame {
     pub rbx: usize,
 }
 
-/// Asks which static variable, or which variable of `frame`, holds `address`.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ExtentQuery {
-    pub address: usize,
-    pub frame: Option<Frame>,
+/// A member of a struct, as the source would name it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Member {
+    pub expression: String,
+    pub is_pointer: bool,
 }
 
-pub type Extent = Option<Span>;
+/// A `target` construct that takes scalars by value.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Region {
+    pub at: Position,
+    /// The names of those scalars. Flang gives none.
+    pub scalars: Option<Vec<String>>,
+}
 
-/// One connection carries one message, after the sender's process ID. The sender waits until the connection is
-/// closed, so that its memory map can be looked at.
+/// It travels behind the sender's process ID. The sender waits for the answer, so its memory map can be looked at.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
     /// The process has used a checked device.
     Checking,
-    /// `id` is unique in the process.
-    /// Sightings that fold into one finding count once for each `occasion`.
-    Report { id: usize, occasion: u64, report: Report },
-    /// The sender does not wait for this one.
-    Again { id: usize, occasion: u64 },
-    /// Something cannot be checked.
-    Limit(String),
-    /// Answered by an [`Extent`].
-    Extent(ExtentQuery),
-}
-
-#[test]
-fn a_variable_is_its_expression_without_sections() {
-    for (expression, variable) in [
-        ("a[0:n]", "a"),
-        ("g[i].row[0:len[i]]", "g[i].row"),
-        ("m[:2][:3]", "m"),
-        ("rows[i][:n]", "rows[i]"),
-        ("x", "x"),
-        ("g(i)%row(1:n(i),2)", "g(i)%row"),
-    ] {
-        let fortran = expression.contains('%');
-        assert_eq!(Site { expression: Some(expression.into()), fortran, ..Site::default() }.variable(), Some(variable));
-    }
+    /// That process has come to an end of its own.
+    Ended,
+    /// `id` is unique in the process. Sightings that fold into one finding count once for each `occasion`.
+    Report {
+        id: usize,
+        occasion: u64,
+        report: Report,
+    },
+    Again {
+        id: usize,
+        occasion: u64,
+    },
+    /// A part of the run goes unchecked.
+    Unchecked(String),
+    /// The construct has run for the first time.
+    Region(Region),
+    /// Which static variable, or which variable of `frame`, holds `address`? Answered by an `Option<(Span, String)>`.
+    Extent {
+        address: usize,
+        frame: Option<Frame>,
+    },
+    /// Which member lies at `offset` in what `expression` names at `place`? Answered by an `Option<Member>`.
+    Member {
+        place: Place,
+        expression: String,
+        offset: usize,
+    },
+    /// Does the statement there wait for a value to change? Answered by an `Option<bool>`.
+    IsPolling(Place),
 }

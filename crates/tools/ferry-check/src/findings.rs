@@ -1,18 +1,12 @@
-//! Reports with their places found and their repeats folded.
+//! Reports with their places found, and folded so that one cause is one finding.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::Hash;
+use std::path::PathBuf;
 
-use ferry_check_wire::{Kind, Message, Place, Position, Report};
+use ferry_check_wire::{Kind, Position};
 
-use crate::sources::Sources;
-use crate::suppressions::Suppressions;
-use crate::symbols::Symbols;
-
-/// How many callers are named.
-const CALLERS: usize = 3;
-/// Functions that only the compiler's own code calls.
-const ROOTS: [&str; 4] = ["omp_outlined", "..omp_par", "__omp_offloading", "_QQmain"];
+/// Uses of two variables that lie within so many lines are served by one directive.
+const NEAR: u32 = 8;
 
 #[derive(Debug, Clone)]
 pub struct Label {
@@ -25,30 +19,54 @@ pub struct Finding {
     pub kind: Kind,
     pub variable: Option<String>,
     pub summary: String,
-    /// The fault first.
+    /// The fault first, and the origin of its data last.
     pub labels: Vec<Label>,
     pub callers: Vec<Position>,
     /// Those of the fault and of its callers, as the linker knows them.
     pub functions: Vec<String>,
     pub help: String,
-    pub count: u64,
+    /// The other lines on which the same cause shows.
+    pub repeats: Vec<Position>,
+    /// What else has that cause.
+    pub consequences: Vec<String>,
+    /// The processes and rounds in which it was seen.
+    pub occasions: HashSet<(u32, u64)>,
     pub is_suppressed: bool,
 }
 
+/// Columns are left out, since one statement can make several accesses.
+fn line(label: Option<&Label>) -> Option<(String, u32)> {
+    label?.at.as_ref().map(|at| (at.file.clone(), at.line))
+}
+
 impl Finding {
-    /// The fault and the origin of its data. Columns are left out, since one statement can make several accesses.
-    fn identity(&self) -> impl Eq + Hash + use<> {
-        let lines = self
-            .labels
-            .first()
-            .into_iter()
-            .chain(self.labels.last())
-            .map(|label| label.at.as_ref().map(|at| (at.file.clone(), at.line)));
-        (self.kind, self.variable.clone(), lines.collect::<Vec<_>>())
+    pub fn new(kind: Kind, variable: Option<String>, summary: String, labels: Vec<Label>, help: String) -> Self {
+        let (callers, functions, repeats, consequences, occasions) = Default::default();
+        Self {
+            kind,
+            variable,
+            summary,
+            labels,
+            callers,
+            functions,
+            help,
+            repeats,
+            consequences,
+            occasions,
+            is_suppressed: false,
+        }
     }
 
-    pub fn position(&self) -> Option<&Position> {
-        self.labels.iter().find_map(|label| label.at.as_ref())
+    pub fn count(&self) -> usize {
+        self.occasions.len()
+    }
+
+    /// The advice to add a directive, around that directive's list.
+    fn directive_to_add(&self) -> Option<[&str; 3]> {
+        let directive = self.help.starts_with("add `target ").then(|| self.help.find(")`"))??;
+        let open = self.help.find('(')?;
+        let list = if self.help[..open].ends_with("map") { self.help.find(": ")? + 2 } else { open + 1 };
+        Some([&self.help[..list], self.help.get(list..directive)?, &self.help[directive..]])
     }
 }
 
@@ -56,107 +74,125 @@ impl Finding {
 pub struct Findings {
     /// In the order in which they happened.
     pub(crate) list: Vec<Finding>,
-    /// What went unchecked.
-    pub(crate) limits: Vec<String>,
+    /// Why parts of the run went unchecked, each with whether that is suppressed.
+    pub(crate) gaps: Vec<(String, bool)>,
+    /// The programs that have used a checked device.
+    pub(crate) programs: Vec<PathBuf>,
 }
 
 impl Findings {
-    pub fn suppress(&mut self, suppressions: &Suppressions) {
-        self.list.iter_mut().for_each(|finding| finding.is_suppressed = suppressions.matches(finding));
-    }
-
     pub fn has_errors(&self) -> bool {
         self.list.iter().any(|finding| finding.kind.is_error() && !finding.is_suppressed)
     }
-}
 
-/// What one process has said about one instruction or directive.
-struct Sightings {
-    process: u32,
-    finding: Finding,
-    occasions: Vec<u64>,
-}
-
-#[derive(Default)]
-pub struct Collector {
-    pub symbols: Symbols,
-    reports: Vec<Sightings>,
-    by_id: HashMap<(u32, usize), usize>,
-    limits: Vec<String>,
-    has_checked: bool,
-}
-
-impl Collector {
-    pub fn take(&mut self, process: u32, message: Message) {
-        match message {
-            Message::Checking => {
-                self.has_checked = true;
-                self.symbols.note_program(process);
-            }
-            Message::Report { id, occasion, report } => {
-                let finding = self.locate(report);
-                self.by_id.insert((process, id), self.reports.len());
-                self.reports.push(Sightings { process, finding, occasions: vec![occasion] });
-            }
-            Message::Again { id, occasion } => {
-                if let Some(&index) = self.by_id.get(&(process, id)) {
-                    self.reports[index].occasions.push(occasion);
-                }
-            }
-            Message::Limit(text) if !self.limits.contains(&text) => self.limits.push(text),
-            Message::Limit(_) | Message::Extent(_) => {}
-        }
+    pub fn is_incomplete(&self) -> bool {
+        self.gaps.iter().any(|(_, is_suppressed)| !is_suppressed)
     }
+}
 
-    fn locate(&mut self, Report { kind, variable, summary, notes, help }: Report) -> Finding {
-        let (mut labels, mut callers, mut functions) = (Vec::new(), Vec::new(), Vec::new());
-        for note in notes {
-            let is_code = matches!(note.place, Place::Code { .. });
-            let at = match note.place {
-                Place::Directive(at) => at,
-                Place::Code { process, stack, directive } => {
-                    let lines = self.symbols.lines(process, &stack);
-                    if labels.is_empty() {
-                        functions = lines.iter().filter_map(|line| line.function.clone()).collect();
-                        let is_called = |function: &String| !ROOTS.iter().any(|root| function.contains(root));
-                        let calls =
-                            lines.windows(2).take_while(|pair| pair[0].function.as_ref().is_some_and(is_called));
-                        callers = calls.take(CALLERS).map(|pair| pair[1].position.clone()).collect();
+pub fn fold(sightings: Vec<Finding>) -> Vec<Finding> {
+    join_variables(absorb_warnings(join_lines(sightings)))
+}
+
+/// What has the same data and the same remedy has the same cause, on whichever line it shows.
+fn join_lines(sightings: Vec<Finding>) -> Vec<Finding> {
+    let (mut list, mut places) = (Vec::<Finding>::new(), HashMap::new());
+    for new in sightings {
+        let cause = (new.kind, new.variable.clone(), line(new.labels.last()), new.help.clone(), new.is_suppressed);
+        let place = *places.entry(cause).or_insert(list.len());
+        let Some(old) = list.get_mut(place) else {
+            list.push(new);
+            continue;
+        };
+        let at = new.labels.first().and_then(|label| label.at.clone());
+        let mut known = old.labels.iter().filter_map(|label| label.at.as_ref()).chain(&old.repeats);
+        let at = at.filter(|at| !known.any(|it| (&it.file, it.line) == (&at.file, at.line)));
+        old.repeats.extend(at);
+        old.occasions.extend(new.occasions);
+    }
+    list
+}
+
+/// A warning about the variable of an error tells the same story, and so may a later error.
+fn absorb_warnings(mut list: Vec<Finding>) -> Vec<Finding> {
+    let mut index = 0;
+    while let Some(warning) = list.get(index).cloned() {
+        let explains = |error: &Finding| {
+            let is_same = error.variable == warning.variable && error.variable.is_some();
+            let has_same_origin = line(error.labels.last()) == line(warning.labels.last());
+            error.kind.is_error()
+                && (is_same && error.is_suppressed == warning.is_suppressed)
+                && match warning.kind {
+                    Kind::NeverReleased => {
+                        has_same_origin && matches!(error.kind, Kind::FreedWhileMapped | Kind::StaleOnHost)
                     }
-                    lines.into_iter().next().map(|line| line.position).or(directive)
+                    Kind::UpdateNotMapped => has_same_origin || error.kind == Kind::UnmappedPointer,
+                    Kind::LostResult => has_same_origin,
+                    // An `exit data` that is longer than the mapping does not end it.
+                    Kind::FreedWhileMapped => has_same_origin && error.kind == Kind::OutOfBounds,
+                    _ => false,
                 }
-            };
-            // A note that says only "here" is of no use without its line.
-            if labels.is_empty() || !is_code || at.is_some() {
-                labels.push(Label { at, text: note.text });
-            }
+        };
+        let Some(error) = list.iter_mut().find(|error| explains(error)) else {
+            index += 1;
+            continue;
+        };
+        if error.kind != Kind::FreedWhileMapped {
+            let at = line(warning.labels.first()).filter(|_| warning.kind != Kind::NeverReleased);
+            let at = at.map_or_else(String::new, |(file, line)| format!("{file}:{line}: "));
+            error.consequences.push(at + &warning.summary);
         }
-        Finding { kind, variable, summary, labels, callers, functions, help, count: 0, is_suppressed: false }
+        list.remove(index);
     }
+    list
+}
 
-    pub fn finish(mut self) -> Findings {
-        let sources = Sources::new(if self.reports.is_empty() { Vec::new() } else { self.symbols.source_folders() });
-        let (mut list, mut places) = (Vec::<Finding>::new(), HashMap::new());
-        let mut counted = HashSet::new();
-        for Sightings { process, mut finding, occasions } in self.reports {
-            let positions = finding.labels.iter_mut().filter_map(|label| label.at.as_mut()).chain(&mut finding.callers);
-            positions.for_each(|at| at.file = sources.name(&at.file));
-            let place = *places.entry(finding.identity()).or_insert(list.len());
-            if place == list.len() {
-                list.push(finding);
-            }
-            // The instructions of one line fault in the same rounds, or in different ones if its loop was unrolled.
-            let new = occasions.into_iter().filter(|&occasion| counted.insert((place, process, occasion)));
-            list[place].count += new.count() as u64;
+/// One forgotten directive is one finding, however many variables it would name.
+fn join_variables(findings: Vec<Finding>) -> Vec<Finding> {
+    let (mut list, mut places) = (Vec::<(Finding, Vec<String>)>::new(), HashMap::<_, Vec<usize>>::new());
+    for new in findings {
+        let advice = new.directive_to_add().map(|[before, _, after]| [before, after].concat());
+        let alike = advice
+            .map(|advice| places.entry((new.kind, line(new.labels.last()), advice, new.is_suppressed)).or_default());
+        let is_near = |&place: &usize| {
+            let lines = line(list[place].0.labels.first()).zip(line(new.labels.first()));
+            let reach = if new.kind == Kind::FreedWhileMapped { u32::MAX } else { NEAR };
+            lines.is_none_or(|(old, new)| old.0 == new.0 && old.1.abs_diff(new.1) <= reach)
+        };
+        let place = alike.map_or(list.len(), |alike| {
+            alike.iter().copied().find(is_near).unwrap_or_else(|| {
+                alike.push(list.len());
+                list.len()
+            })
+        });
+        let Some((old, others)) = list.get_mut(place) else {
+            list.push((new, Vec::new()));
+            continue;
+        };
+        if let Some(([before, items, after], [_, item, _])) = old.directive_to_add().zip(new.directive_to_add()) {
+            old.help = format!("{before}{items}, {item}{after}");
         }
-        // What was freed while mapped is never released either, and one finding is enough.
-        let origin = |it: &Finding| (it.variable.clone(), it.labels.last().and_then(|label| label.at.clone()));
-        let freed: Vec<_> = list.iter().filter(|it| it.kind == Kind::FreedWhileMapped).map(origin).collect();
-        list.retain(|it| it.kind != Kind::NeverReleased || !freed.contains(&origin(it)));
-        if !self.has_checked {
-            let why = "it must offload to x86_64-pc-linux-gnu, and not require unified shared memory";
-            self.limits.push(format!("the program has used no device, so nothing was checked; {why}"));
-        }
-        Findings { list, limits: self.limits }
+        others.extend(new.variable.filter(|it| Some(it) != old.variable.as_ref()).map(|it| format!("`{it}`")));
+        old.consequences.extend(new.consequences);
     }
+    let name_others = |(mut finding, others): (Finding, Vec<String>)| {
+        if !others.is_empty() {
+            finding.summary += &format!("; likewise {}", others.join(", "));
+        }
+        finding
+    };
+    list.into_iter().map(name_others).collect()
+}
+
+#[test]
+fn one_forgotten_update_is_one_finding() {
+    let read = |variable: &str, line| {
+        let labels = [line, 3]
+            .map(|line| Label { at: Some(Position { file: "a.c".into(), line, column: 1 }), text: String::new() });
+        let help = format!("add `target update from({variable}[0:n])` before the read");
+        Finding::new(Kind::StaleOnHost, Some(variable.into()), format!("`{variable}` is old"), labels.into(), help)
+    };
+    let [finding] = &fold(vec![read("u", 9), read("v", 9), read("u", 12), read("u", 9)])[..] else { panic!("not one") };
+    assert_eq!(finding.help, "add `target update from(u[0:n], v[0:n])` before the read");
+    assert_eq!((&*finding.summary, finding.repeats.len()), ("`u` is old; likewise `v`", 1));
 }

@@ -5,9 +5,11 @@
 
 #![deny(unsafe_code)]
 
+mod collector;
 mod debug_info;
 mod findings;
 mod locals;
+mod members;
 mod render;
 mod sarif;
 mod session;
@@ -15,9 +17,13 @@ mod sources;
 mod supervise;
 mod suppressions;
 mod symbols;
+mod text;
 
 pub use ferry_check_wire::{AGENT_FILE, FOUND_ERRORS};
 pub use findings::Findings;
 pub use session::Session;
 pub use supervise::{end_like, supervise};
 pub use suppressions::Suppressions;
+
+/// The exit status of a program that has succeeded, and of which a part went unchecked.
+pub const INCOMPLETE: u8 = 24;

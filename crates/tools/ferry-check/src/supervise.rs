@@ -55,3 +55,9 @@ pub fn end_like(status: ExitStatus) -> ExitCode {
     }
     ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
 }
+
+pub fn signal_name(signal: c_int) -> String {
+    let names = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP TTIN \
+                 TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+    names.split(' ').nth(signal as usize - 1).map_or_else(|| format!("signal {signal}"), |name| format!("SIG{name}"))
+}

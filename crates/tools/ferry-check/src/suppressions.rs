@@ -18,7 +18,11 @@ use crate::findings::Finding;
 const VERSION: &str = "1";
 
 #[derive(Default)]
-pub struct Suppressions(Vec<(Option<Kind>, WildMatch)>);
+pub struct Suppressions {
+    rules: Vec<(Option<Kind>, WildMatch)>,
+    /// For the reasons why a part of the run went unchecked.
+    gaps: Vec<WildMatch>,
+}
 
 /// `Stale-On-Host` is `stale on host`.
 fn plain(word: &str) -> String {
@@ -32,15 +36,20 @@ fn plain(word: &str) -> String {
 
 /// A function's symbol, and its name in the source with and without scopes. A kernel is named after its caller.
 fn function_names(symbol: &str) -> Vec<String> {
-    // `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE`, and then what the compiler adds for the kernel's parts.
-    let around_kernel = || symbol.strip_prefix("__omp_offloading_")?.splitn(3, '_').last()?.rsplit_once("_l");
-    let own = around_kernel().map_or(symbol, |(function, _)| function).split('.').next().unwrap_or_default();
-    let demangled = addr2line::demangle(own, gimli::DW_LANG_C_plus_plus).unwrap_or_else(|| own.into());
-    let demangled = demangled.replace("(anonymous namespace)::", "");
-    let scoped = demangled.split(['(', '<']).next().and_then(|it| it.rsplit(' ').next()).unwrap_or_default();
-    // Flang marks each scope with a capital letter.
-    let is_separator = |letter: char| letter == ':' || own.starts_with("_Q") && letter.is_ascii_uppercase();
-    [symbol, own, scoped, scoped.rsplit(is_separator).next().unwrap_or_default()].map(Into::into).into()
+    let own = ferry_symbols::kernel_origin(symbol)
+        .map_or(symbol, |(function, _)| function)
+        .split('.')
+        .next()
+        .unwrap_or_default();
+    let names = [ferry_symbols::demangle(own).replace("(anonymous namespace)::", ""), ferry_symbols::unqualified(own)];
+    let without_arguments = names.iter().filter_map(|name| name.split('<').next());
+    [symbol, own].into_iter().chain(without_arguments).map(Into::into).collect()
+}
+
+/// A member also goes by the names of the variables that hold it.
+fn variable_names(variable: &str) -> Vec<String> {
+    let ends = variable.match_indices(['.', '-', '%']).map(|(end, _)| end).chain([variable.len()]);
+    ends.map(|end| variable[..end].into()).collect()
 }
 
 impl Suppressions {
@@ -70,13 +79,21 @@ impl Suppressions {
                 );
                 return Ok(());
             }
+            "unchecked" => {
+                self.gaps.push(WildMatch::new(pattern.trim()));
+                return Ok(());
+            }
             "*" => None,
             name => Some(Kind::ALL.into_iter().find(|kind| kind.name() == name).with_context(|| {
                 format!("`{}` is not a kind; they are: {}", kind.trim(), Kind::ALL.map(Kind::name).join(", "))
             })?),
         };
-        self.0.push((kind, WildMatch::new(pattern.trim())));
+        self.rules.push((kind, WildMatch::new(pattern.trim())));
         Ok(())
+    }
+
+    pub(crate) fn accepts_gap(&self, why: &str) -> bool {
+        self.gaps.iter().any(|pattern| pattern.matches(why))
     }
 
     pub(crate) fn matches(&self, finding: &Finding) -> bool {
@@ -92,9 +109,9 @@ impl Suppressions {
             .functions
             .iter()
             .flat_map(|symbol| function_names(symbol))
-            .chain([finding.variable.clone().unwrap_or_default()]);
+            .chain(variable_names(finding.variable.as_deref().unwrap_or_default()));
         let names: Vec<_> = positions.flat_map(names_of).chain(others).collect();
-        let mut rules = self.0.iter().filter(|(kind, _)| kind.is_none_or(|kind| kind == finding.kind));
+        let mut rules = self.rules.iter().filter(|(kind, _)| kind.is_none_or(|kind| kind == finding.kind));
         rules.any(|(_, pattern)| names.iter().any(|name| pattern.matches(name)))
     }
 }
@@ -106,29 +123,29 @@ mod tests {
 
     fn suppresses(line: &str) -> Result<bool> {
         let at = Some(Position { file: "/work/src/solver.c".into(), line: 12, column: 3 });
-        let finding = Finding {
-            kind: Kind::UninitialisedRead,
-            variable: Some("mesh.cells".into()),
-            summary: String::new(),
-            labels: vec![Label { at, text: String::new() }],
-            callers: Vec::new(),
-            functions: vec!["relax".into()],
-            help: String::new(),
-            count: 1,
-            is_suppressed: false,
-        };
+        let labels = vec![Label { at, text: String::new() }];
+        let finding =
+            Finding::new(Kind::UninitialisedRead, Some("mesh.cells".into()), String::new(), labels, String::new());
+        let finding = Finding { functions: vec!["relax".into()], ..finding };
         let mut suppressions = Suppressions::default();
         suppressions.add_line(line).map(|()| suppressions.matches(&finding))
     }
 
     #[test]
     fn a_pattern_matches_a_variable_a_function_a_file_or_a_line() {
-        for line in
-            ["uninitialised read: mesh.*", " Uninitialized-Read:relax # known", "*: src/*", "*: solver.c:12", "*: *"]
-        {
+        for line in [
+            "uninitialised read: mesh.*",
+            " Uninitialized-Read:relax # known",
+            "*: src/*",
+            "*: solver.c:12",
+            "*: *",
+            "*: mesh",
+        ] {
             assert!(suppresses(line).unwrap(), "{line}");
         }
-        for line in ["out of bounds: *", "*: mesh", "*: solver.c:1", "*: olver.c", "# *: *", "", "version: 1"] {
+        for line in
+            ["out of bounds: *", "*: cells", "unchecked: *", "*: solver.c:1", "*: olver.c", "# *: *", "", "version: 1"]
+        {
             assert!(!suppresses(line).unwrap(), "{line}");
         }
     }

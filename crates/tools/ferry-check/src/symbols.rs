@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use ferry_check_wire::{Extent, ExtentQuery, Span};
+use ferry_check_wire::{Frame, Member, Span};
 
 use crate::debug_info::{DebugInfo, Line};
-use crate::locals;
+use crate::{locals, members};
 
 /// A defect that shows in one of these is their caller's.
 const RUNTIME_LIBRARIES: [&str; 8] = ["libc.", "libc-", "libc++", "ld-", "libstdc++", "libomp", "libferry", "libm."];
@@ -55,8 +55,6 @@ impl Area {
 #[derive(Default)]
 pub struct Symbols {
     files: HashMap<(String, u64), Option<DebugInfo>>,
-    /// Those that have used a checked device.
-    pub programs: Vec<PathBuf>,
 }
 
 impl Symbols {
@@ -86,26 +84,25 @@ impl Symbols {
         lines
     }
 
-    pub fn extent(&mut self, process: u32, query: &ExtentQuery) -> Extent {
+    /// The variable at `address`. Only a local one comes with its name.
+    pub fn extent(&mut self, process: u32, address: usize, frame: Option<Frame>) -> Option<(Span, String)> {
         let areas = areas(process);
-        if let Some(frame) = &query.frame {
+        if let Some(frame) = &frame {
             let (info, bias) = self.file_at(process, &areas, frame.code)?;
-            return locals::variable_at(info, frame, frame.code.wrapping_sub(bias), query.address);
+            return locals::variable_at(info, frame, frame.code.wrapping_sub(bias), address);
         }
-        let (info, bias) = self.file_at(process, &areas, query.address)?;
-        let variable = info.variable_at(query.address.wrapping_sub(bias))?;
-        Some(Span::new(variable.begin.wrapping_add(bias), variable.len()))
+        let (info, bias) = self.file_at(process, &areas, address)?;
+        let variable = info.variable_at(address.wrapping_sub(bias))?;
+        Some((Span::new(variable.begin.wrapping_add(bias), variable.len()), String::new()))
     }
 
-    pub fn note_program(&mut self, process: u32) {
-        let program = std::fs::read_link(format!("/proc/{process}/exe")).ok();
-        self.programs.extend(program.filter(|program| !self.programs.contains(program)));
-    }
-
-    /// Where a relative path in a directive's position may start from.
-    pub fn source_folders(&self) -> Vec<PathBuf> {
-        let built_in =
-            self.programs.iter().filter_map(|program| DebugInfo::read(program)).flat_map(|info| info.build_folders());
-        built_in.chain(self.programs.iter().filter_map(|program| program.parent().map(Path::to_owned))).collect()
+    /// The member at `offset` in what `expression` names, for the innermost code of `stack` that knows the variable.
+    pub fn member(&mut self, process: u32, stack: &[usize], expression: &str, offset: usize) -> Option<Member> {
+        let areas = areas(process);
+        stack.iter().find_map(|&code| {
+            let (info, bias) = self.file_at(process, &areas, code)?;
+            let code = code.wrapping_sub(bias);
+            members::at(info, code, info.lines(code).last()?.position.line, expression, offset)
+        })
     }
 }

@@ -10,7 +10,8 @@ mod transfers;
 
 use std::sync::Arc;
 
-use ferry_device::{Device, DeviceError, Result};
+use ferry_device::{Device, DeviceAddr, DeviceError, Module, Result};
+use ferry_model::HostAddr;
 use modules::Modules;
 pub use modules::served_device_count;
 pub(crate) use session::Session;
@@ -21,10 +22,22 @@ use crate::process::{self, Activity};
 /// Takes a note from the client, and gives the answer.
 pub type NoteHandler = Box<dyn Fn(&[u8]) -> Vec<u8> + Send + Sync>;
 
+/// Is told of the images that a server has, each under its number.
+pub trait ImageObserver: Send + Sync {
+    /// None of its kernels has run yet.
+    fn loaded(&self, number: u64, image: &[u8], module: &dyn Module) -> Result<()>;
+
+    /// See [`Module::start`].
+    fn starting(&self, indirect: &[(HostAddr, DeviceAddr)]);
+
+    fn unloading(&self, number: u64);
+}
+
 /// What a server offers.
 pub struct Service {
     pub device: Arc<dyn Device>,
     pub notes: Option<NoteHandler>,
+    pub images: Option<Box<dyn ImageObserver>>,
     /// Whether the device's addresses are this process's own, so that large copies may bypass its queue.
     pub direct: bool,
 }
@@ -32,7 +45,7 @@ pub struct Service {
 impl Service {
     pub fn of(device: Arc<dyn Device>) -> Self {
         let direct = device.info().synchronous && device.info().reaches_host;
-        Self { device, notes: None, direct }
+        Self { device, notes: None, images: None, direct }
     }
 }
 

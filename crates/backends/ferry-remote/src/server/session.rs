@@ -164,7 +164,9 @@ impl<'a> Session<'a> {
                 Step::Fit { .. } => Answer::Number(device.fit(&ferry_model::Image::new(&image))?.into()),
                 Step::Load { libraries, number, device_count, .. } => {
                     let setup = Setup { number: DeviceNum(number), device_count };
-                    Answer::Number(modules.load(device, &mut image, libraries.0, setup)?)
+                    let module = modules.load(device, &mut image, libraries.0, setup)?;
+                    service.images.iter().try_for_each(|it| it.loaded(module, &image, &*modules.get(module)?))?;
+                    Answer::Number(module)
                 }
                 Step::Variable { module, name: text } => match modules.get(module)?.variable(name(text)?)? {
                     Some(symbol) => Answer::Symbol { address: symbol.address.0, size: symbol.size },
@@ -177,10 +179,12 @@ impl<'a> Session<'a> {
                     let words: Vec<_> = indirect.words()?.collect();
                     let pair = |&[host, device]: &[u64; 2]| (HostAddr(host as usize), DeviceAddr(device));
                     let pairs: Vec<_> = words.as_chunks().0.iter().map(pair).collect();
+                    service.images.iter().for_each(|it| it.starting(&pairs));
                     modules.get(module)?.start(queue, &pairs).and(queue.finish()).map(nothing)?
                 }
                 Step::Stop { module } => modules.get(module)?.stop(queue).map(nothing)?,
                 Step::Unload { module } => {
+                    service.images.iter().for_each(|it| it.unloading(module));
                     modules.unload(module);
                     Answer::Nothing
                 }

@@ -61,8 +61,9 @@ fn kernel_position(kernel: &CStr, variable: &CStr) -> Option<Position> {
 /// The expression and the declaration in a name.
 fn name_fields(name: &CStr) -> Option<(String, Position)> {
     let (first, second, line, column) = fields(name)?;
-    // This tells Flang 22's `;main.f;s;` from clang's `;s.f;main.c;`. No Fortran name has a dot or a slash.
-    let is_reversed = is_fortran_file(&first) && !second.contains(['.', '/']);
+    // This tells Flang 22's `;main.f;s;` from clang's `;s.f;main.c;`. No Fortran name has a dot or a slash,
+    // but its subscripts may.
+    let is_reversed = is_fortran_file(&first) && !second.split('(').next().unwrap_or_default().contains(['.', '/']);
     let (expression, file) = if is_reversed { (second, first) } else { (first, second) };
     Some((expression, Position { file, function: String::new(), line, column }))
 }
@@ -126,6 +127,7 @@ mod tests {
         assert_eq!(expression(c";s.f;a.c;1;1;;").unwrap(), "s.f");
         assert_eq!(expression(c";heat.F90;grid;3;9;;").unwrap(), "grid");
         assert!([c";heat.F90;grid;3;9;;", c";grid;heat.F90;3;9;;"].into_iter().all(name_is_fortran));
+        assert_eq!(expression(c";heat.F90;grid(1:n/2);3;9;;").unwrap(), "grid(1:n/2)");
         assert_eq!(expression(c"counter").unwrap(), "counter");
         assert_eq!(expression(c"_QMheatEgrid").unwrap(), "grid");
         for text in [c";unknown;unknown;0;0;;", c";grid.mod;unknown;3;22;;", FROM_INCLUDE] {

@@ -16,7 +16,7 @@ mod routines;
 mod task_reductions;
 mod tasks;
 
-pub use host::{TASK_WRAPPER, await_dependences, defer, redirect_program};
+pub use host::{TASK_WRAPPER, await_dependences, defer, observe_tasks, redirect_program};
 
 /// Calls an entry point of libomp. Code that imports any of them has loaded it.
 macro_rules! libomp {

@@ -1,13 +1,16 @@
 //! `declare target` variables. The device moves the pages of its image that hold them into the arena, and from then
 //! on they are like any other mapping.
 
-use ferry_check_wire::{Global, Lifetime, Span};
+use std::sync::Arc;
 
+use ferry_check_wire::{Global, Lifetime, Names, Span};
+
+use super::bits::Bits;
+use super::blocks::{Block, Object, Owner, Shape};
 use super::mappings::Mapping;
-use super::{Host, can_watch};
-use crate::arena::mark;
-use crate::blocks::{Block, Object, Owner, Shape};
-use crate::engine::Tools;
+use super::state::{Host, Tools};
+use super::watch::can_watch;
+use crate::marks;
 use crate::platform::memory;
 
 /// Where programs and their heaps lie.
@@ -21,12 +24,20 @@ impl Host {
         for neighbours in globals.chunk_by(|a, b| on_device(a).whole_pages().end > b.address) {
             let pages = neighbours.iter().map(on_device).fold(on_device(&neighbours[0]), Span::hull).whole_pages();
             let Some(offset) = self.store.take(pages.len()) else { continue };
-            self.store.arena.update_marks(Span::new(offset, pages.len()), |_| 0);
-            let objects =
-                neighbours.iter().map(|it| Object::new(on_device(it), Owner::Mapping(it.site.clone()))).collect();
-            let block = Block { pages, offset, shape: Shape::Image, objects };
+            self.arena().marks(Span::new(offset, pages.len())).fill(marks::SYNCED);
+            let block = Block { pages, offset, shape: Shape::Image, is_on_host: false };
             for global in neighbours {
-                let mapping = Mapping::new(device, global.host, global.address, Lifetime::Global, global.site.clone());
+                let holder = global.site.expression.clone().map(|name| (name, global.host.begin));
+                let names = Names {
+                    site: global.site.clone(),
+                    members: Vec::new(),
+                    holder,
+                    is_hull: false,
+                    listed: global.host,
+                };
+                let mapping = Mapping::new(device, global.host, global.address, Lifetime::Global, names);
+                let object = Object { span: on_device(global), owner: Owner::Mapping(Arc::clone(&mapping.names)) };
+                self.memories[device].blocks.objects.insert(global.address, object);
                 self.mappings.insert(Mapping { offset: block.in_arena(on_device(global)).begin, ..mapping });
             }
             self.memories[device].insert(block);
@@ -38,7 +49,7 @@ impl Host {
     pub(super) fn compare_globals(&mut self, tools: &mut Tools, device: usize, hosts: &[usize]) {
         for &host in hosts {
             let Some(mapping) = self.mappings.remove(device, host) else { continue };
-            let (arena, whole) = (&self.store.arena, mapping.host);
+            let (arena, whole) = (self.arena(), mapping.host);
             tools.guards.through(whole, || {
                 // SAFETY: the variable belongs to a loaded library.
                 let copies = |span| [unsafe { memory::bytes(span) }, arena.data(mapping.in_arena(span))];
@@ -47,15 +58,11 @@ impl Host {
                 for piece in whole.pieces().filter(|&piece| copies(piece)[0] != copies(piece)[1]) {
                     let holds_addresses =
                         |byte: usize| copies(Span::new(byte & !7, 8).clipped(whole)).into_iter().all(is_address);
-                    mapping.outdate(arena, piece, |_| true);
-                    let stored = mapping.in_arena(piece);
-                    let excused = |offset, old| {
-                        if holds_addresses(offset - stored.begin + piece.begin) { mark::UNSURE } else { old }
-                    };
-                    arena.update_each_mark(stored, excused);
+                    mapping.outdate(arena, piece, Bits::all(piece));
+                    let marks = arena.marks(mapping.in_arena(piece)).iter_mut().zip(piece.range());
+                    marks.filter(|&(_, byte)| holds_addresses(byte)).for_each(|(mark, _)| *mark = marks::UNSURE);
                 }
             });
-            self.memories[device].review(mapping.on_device(whole));
             self.insert(tools, Mapping { is_watched: true, ..mapping });
         }
     }

@@ -4,14 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ferry_check_wire::{PAGE, Place, Span};
 
+use super::blocks::{Block, Blocks, FreedObject, GAP, Object, Owner, Shape};
 use crate::arena::{self, Arena};
-use crate::blocks::{self, Block, Blocks, FreedObject, GAP, Object, Order, Owner, Shape};
+use crate::marks::{OUTSIDE, SYNCED, UNDEFINED};
 use crate::platform::memory;
+use crate::protocol::Order;
 
-/// A fenced block takes up to three of the 65,530 memory areas that Linux grants a process.
-pub const MOST_FENCED: usize = 12_000;
+/// A fenced block takes three of the 65,530 memory areas that Linux grants a process.
+const MOST_FENCED: usize = 12_000;
 const SLAB: usize = 16 << 20;
 const LARGEST_IN_SLAB: usize = 1 << 20;
+/// The least slack between two objects of a slab.
+const MARGIN: usize = 128;
 /// How much freed memory is kept for use again.
 const KEPT: usize = 64 << 20;
 
@@ -36,6 +40,9 @@ impl Store {
             self.end = Some(self.end + class).filter(|&end| end <= arena::CAPACITY)?;
             Some((self.end - class, 0))
         })?;
+        if kept == 0 {
+            self.arena.populate(Span::new(offset, len));
+        }
         (self.kept, self.available) = (self.kept - kept, left);
         Some(offset)
     }
@@ -55,66 +62,48 @@ pub struct DeviceMemory {
     pub blocks: Blocks,
     address_range: Span,
     next: usize,
-    /// The live allocations in each slab, and what is left of the newest.
-    slab_counts: BTreeMap<usize, usize>,
+    /// What is left of the newest slab.
     room: Span,
-    /// The blocks that the device has, and those that it must be sent.
-    sent: BTreeSet<usize>,
+    /// The blocks that the device has yet to be sent.
     unsent: BTreeSet<usize>,
-    unsent_frees: usize,
-    /// By block.
-    reviews: BTreeMap<usize, Span>,
-    writes: BTreeMap<usize, (Span, Place)>,
-    orders: Vec<Order>,
+    pub orders: Vec<Order>,
 }
 
 impl DeviceMemory {
-    pub fn new(arena: &Arena, device: usize, devices: usize) -> Self {
-        let address_range = blocks::address_range(device, devices);
-        Self {
-            blocks: Blocks::default(),
-            address_range,
-            next: address_range.begin,
-            slab_counts: BTreeMap::new(),
-            room: Span::default(),
-            sent: BTreeSet::new(),
-            unsent: BTreeSet::new(),
-            unsent_frees: 0,
-            reviews: BTreeMap::new(),
-            writes: BTreeMap::new(),
-            orders: vec![Order::Attach { arena: arena.id, device, devices }],
-        }
+    pub fn new(address_range: Span) -> Self {
+        let (blocks, room, unsent, orders) = Default::default();
+        Self { blocks, address_range, next: address_range.begin, room, unsent, orders }
     }
 
     pub fn allocate(&mut self, store: &mut Store, len: usize, align: usize) -> Option<usize> {
         let len = len.max(1);
-        if self.blocks.live.len() >= MOST_FENCED && len <= LARGEST_IN_SLAB {
-            return self.allocate_in_slab(store, len, align);
-        }
-        let mut block = self.new_block(store, len.checked_next_multiple_of(PAGE)?, Shape::Fenced)?;
-        let address = (block.pages.end - len) / align * align;
-        block.objects.push(Object::new(Span::new(address, len), Owner::Private));
-        self.insert(block);
-        Some(address)
-    }
-
-    fn allocate_in_slab(&mut self, store: &mut Store, len: usize, align: usize) -> Option<usize> {
-        if self.room.len() < len + align {
-            let slab = self.new_block(store, SLAB, Shape::Slab)?;
-            self.room = slab.pages;
-            self.insert(slab);
-        }
-        let address = self.room.begin.next_multiple_of(align);
-        self.room.begin = address + len;
-        *self.slab_counts.entry(self.blocks.holding(address)?.pages.begin).or_default() += 1;
+        let address = if self.blocks.live.len() >= MOST_FENCED && len <= LARGEST_IN_SLAB {
+            if self.room.len() < len + align + 2 * MARGIN {
+                self.room = self.new_block(store, SLAB, Shape::Slab)?.pages;
+            }
+            let address = (self.room.begin + MARGIN).next_multiple_of(align);
+            self.room.begin = address + len;
+            address
+        } else {
+            let block = self.new_block(store, len.checked_next_multiple_of(PAGE)?, Shape::Fenced)?;
+            (block.pages.end - len) / align * align
+        };
+        let span = Span::new(address, len);
+        store.arena.marks(self.blocks.holding(address)?.in_arena(span)).fill(SYNCED);
+        self.blocks.objects.insert(address, Object { span, owner: Owner::Private });
         Some(address)
     }
 
     fn new_block(&mut self, store: &mut Store, len: usize, shape: Shape) -> Option<Block> {
-        let pages = self.find_addresses(len)?;
-        let offset = store.take(len)?;
-        store.arena.reset(Span::new(offset, len));
-        Some(Block { pages, offset, shape, objects: Vec::new() })
+        let block = Block { pages: self.find_addresses(len)?, offset: store.take(len)?, shape, is_on_host: false };
+        let stored = block.in_arena(block.pages);
+        store.arena.poison(stored);
+        // The object of a fenced block covers all but parts of its first and last page.
+        let ends = [Span::page_of(stored.begin), Span::page_of(stored.end - 1)];
+        let outside = if shape == Shape::Fenced { &ends[..] } else { &[stored] };
+        outside.iter().for_each(|&pages| store.arena.marks(pages).fill(OUTSIDE));
+        self.insert(block);
+        Some(block)
     }
 
     fn find_addresses(&mut self, len: usize) -> Option<Span> {
@@ -134,93 +123,83 @@ impl DeviceMemory {
         None
     }
 
-    /// Whether the address is in a block of this device, or was until lately.
-    pub fn has_handed_out(&self, address: usize) -> bool {
-        self.address_range.holds(address)
-            && (self.blocks.holding(address).is_some()
-                || self.blocks.freed_objects.iter().any(|freed| freed.object.span.holds(address)))
-    }
-
     pub fn insert(&mut self, block: Block) {
         self.unsent.insert(block.pages.begin);
         self.blocks.live.insert(block.pages.begin, block);
     }
 
-    /// Says what an allocation is for. Returns where the object is in the arena, unless it goes unchecked.
-    pub fn label(&mut self, object: Object) -> Option<Span> {
-        let start = self.blocks.holding(object.span.begin).filter(|block| block.shape == Shape::Fenced)?.pages.begin;
-        let mut block = self.blocks.live.remove(&start)?;
-        let stored = block.in_arena(object.span);
+    /// Says what an allocation is for, and makes it undefined. Returns where the object is in the arena.
+    pub fn label(&mut self, arena: Arena, object: Object) -> Option<Span> {
+        let block = self.blocks.holding(object.span.begin)?;
+        let (_, entry) = self.blocks.objects.range_mut(block.pages.begin..=object.span.begin).next_back()?;
+        let (allocation, span) = (entry.span, object.span.clipped(entry.span));
+        for slack in [Span { end: span.begin, ..allocation }, Span { begin: span.end, ..allocation }] {
+            arena.marks(block.in_arena(slack)).fill(OUTSIDE);
+        }
+        arena.marks(block.in_arena(span)).fill(UNDEFINED);
+        *entry = object;
+        Some(block.in_arena(span))
+    }
 
-        block.objects = vec![object];
-        self.insert(block);
-        Some(stored)
+    /// Lets the host use the block that holds `address`, at the device's addresses.
+    pub fn show_on_host(&mut self, arena: Arena, address: usize) -> Option<Block> {
+        let block = self.blocks.holding(address).filter(|block| block.shape != Shape::Image)?;
+        // SAFETY: the host has nothing else among the addresses of devices.
+        let is_on_host = block.is_on_host || unsafe { arena.show_data(block.pages, block.offset) };
+        self.blocks.live.insert(block.pages.begin, Block { is_on_host, ..block });
+        is_on_host.then_some(block)
     }
 
     /// `ended` says where, for an object that is worth remembering.
     pub fn release(&mut self, store: &mut Store, address: usize, ended: Option<Place>) {
-        let Some(start) = self.blocks.holding(address).map(|block| block.pages.begin) else { return };
-        if let Some(slab_counts) = self.slab_counts.get_mut(&start).filter(|slab_counts| **slab_counts > 1) {
-            *slab_counts -= 1;
+        let (Some(block), Some(object)) = (self.blocks.holding(address), self.blocks.objects.remove(&address)) else {
+            return;
+        };
+        if block.shape == Shape::Slab {
+            store.arena.marks(block.in_arena(object.span)).fill(OUTSIDE);
+        }
+        if let Some(ended) = ended {
+            self.blocks.remember_freed(FreedObject { object, ended });
+        }
+        if self.blocks.objects.range(block.pages.range()).next().is_some() || block.pages.holds(self.room.begin) {
             return;
         }
-        let Some(mut block) = self.blocks.live.remove(&start) else { return };
-        if block.pages.covers(self.room) {
-            self.room = Span::default();
+        self.blocks.live.remove(&block.pages.begin);
+        let is_image = block.shape == Shape::Image;
+        if !self.unsent.remove(&block.pages.begin) {
+            self.orders.push(Order::Unmap { pages: block.pages, is_image });
         }
-        self.slab_counts.remove(&start);
-        self.unsent.remove(&start);
-        self.reviews.remove(&start);
-        self.writes.extract_if(block.pages.range(), |_, _| true).for_each(drop);
-        if self.sent.remove(&start) {
-            self.orders.push(Order::Unmap(start));
+        if block.is_on_host {
+            // SAFETY: the program has given the block up.
+            unsafe { memory::unmap(block.pages) };
         }
         // An image goes on using its pages until it is unloaded.
-        if block.shape != Shape::Image {
+        if !is_image {
             store.give_back(block.in_arena(block.pages));
         }
-        if let Some((object, ended)) = block.objects.pop().zip(ended) {
-            self.blocks.remember_freed(FreedObject { object, ended });
-            self.unsent_frees += 1;
-        }
     }
 
-    /// The marks of these device addresses have changed.
-    pub fn review(&mut self, span: Span) {
-        if let Some(block) = self.blocks.holding(span.begin).filter(|block| !self.unsent.contains(&block.pages.begin)) {
-            self.reviews.entry(block.pages.begin).and_modify(|hull| *hull = hull.hull(span)).or_insert(span);
-        }
-    }
-
-    /// The host has written the originals of these device addresses at `place`.
-    pub fn note_write(&mut self, span: Span, place: Place) {
-        self.writes.insert(span.begin, (span, place));
-    }
-
-    /// Everything that the device has yet to be told, with `launch`, which starts or finishes a kernel.
-    pub fn take_orders(&mut self, launch: Option<Order>) -> Vec<Order> {
-        let mut orders = std::mem::take(&mut self.orders);
-        let freed_objects = self.blocks.freed_objects.iter().rev().take(std::mem::take(&mut self.unsent_frees));
-        orders.extend(freed_objects.rev().cloned().map(Order::Freed));
-        orders.extend(launch);
-        self.sent.extend(&self.unsent);
-        orders.extend(std::mem::take(&mut self.unsent).iter().map(|start| Order::Map(self.blocks.live[start].clone())));
-        orders.extend(std::mem::take(&mut self.reviews).into_values().map(Order::Review));
-        orders.extend(std::mem::take(&mut self.writes).into_values().map(|(span, place)| Order::Written(span, place)));
-        orders
+    /// Everything that the device has yet to be told.
+    pub fn take_orders(&mut self) -> Vec<Order> {
+        let blocks = std::mem::take(&mut self.unsent).into_iter().map(|start| self.blocks.live[&start]);
+        let maps =
+            blocks.map(|it| Order::Map { pages: it.pages, offset: it.offset, is_image: it.shape == Shape::Image });
+        std::mem::take(&mut self.orders).into_iter().chain(maps).collect()
     }
 }
 
 #[test]
 fn live_blocks_stay_apart_when_addresses_wrap() {
     let mut store = Store::new(Arena::create().unwrap());
-    let mut memory = DeviceMemory::new(&store.arena, 3, 256);
+    let mut memory = DeviceMemory::new(super::blocks::address_range(3, 256));
     let lasting = memory.allocate(&mut store, 24, 8).unwrap();
     assert_eq!((lasting + 24) % PAGE, 0);
     for _ in 0..3000 {
         let address = memory.allocate(&mut store, 100, 64).unwrap();
         assert!(
-            address.abs_diff(lasting) > GAP && address.is_multiple_of(64) && blocks::device_of(address, 256) == Some(3)
+            address.abs_diff(lasting) > GAP
+                && address.is_multiple_of(64)
+                && super::blocks::device_of(address, 256) == Some(3)
         );
         memory.release(&mut store, address, None);
     }

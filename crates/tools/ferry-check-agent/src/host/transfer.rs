@@ -1,15 +1,21 @@
 //! Copies, and what they do to each side's knowledge.
 
-use ferry_check_wire::{End, Reply, Report, Span, Step};
+use std::sync::Arc;
 
-use super::Host;
-use crate::arena::mark;
-use crate::blocks::{self, Object};
-use crate::engine::Tools;
+use ferry_check_wire::{Directive, End, Reply, Report, Site, Span, Step};
+
+use super::bits::Bits;
+use super::blocks::Shape;
+use super::losses::Cause;
+use super::mappings::{Inheritance, Mapping, Transfer};
+use super::state::{Host, TaskCopy, Tools};
+use super::watch::can_watch;
+use super::wording::{self, Touch};
 use crate::heap::Storage;
+use crate::marks::{self, POINTER, SYNCED, UNDEFINED};
 use crate::platform::memory;
+use crate::platform::thread::Thread;
 use crate::reporter::here;
-use crate::wording::{self, Touch};
 
 const ACTOR: &str = "the routine";
 
@@ -28,11 +34,18 @@ impl From<Report> for Skip {
 
 impl Host {
     /// `storage` is that of the last step's host bytes.
-    pub(super) fn transfer(&mut self, tools: &mut Tools, device: usize, steps: Vec<Step>, storage: Storage) -> Reply {
+    pub(super) fn transfer(
+        &mut self,
+        tools: &mut Tools,
+        device: usize,
+        steps: Vec<(Step, Option<Site>)>,
+        storage: Storage,
+    ) -> Reply {
         let mut foreign = Vec::new();
-        for (index, &step) in steps.iter().enumerate() {
+        for (index, (step, site)) in steps.iter().enumerate() {
+            let (step, site) = (*step, site.as_ref());
             let storage = if index + 1 == steps.len() { storage } else { Storage::Other };
-            match self.require_room(device, step, storage).and_then(|()| self.perform(tools, device, step)) {
+            match self.require_room(device, step, storage).and_then(|()| self.perform(tools, device, step, site)) {
                 Ok(()) => {}
                 Err(Skip::Foreign) => foreign.push(step),
                 Err(Skip::Defect(report)) => {
@@ -44,25 +57,22 @@ impl Host {
         Reply::Foreign(foreign)
     }
 
-    pub(super) fn object_at(&self, device: usize, address: usize) -> Option<&Object> {
-        self.memories.get(device)?.blocks.holding(address)?.fenced()
-    }
-
     /// Where device memory is in the arena.
     fn locate(&self, device: usize, span: Span, writes: bool) -> Result<Span, Skip> {
-        let (blocks, touch) = (&self.memories[device].blocks, || Touch { actor: ACTOR, writes, span, place: here() });
+        let (blocks, touch) =
+            (&self.memory(device, span.begin).blocks, || Touch { actor: ACTOR, writes, span, place: here() });
         let swapped = |owner: Option<usize>| {
-            let object = owner.and_then(|owner| self.object_at(owner, span.begin));
+            let object = owner.and_then(|owner| self.object_near(owner, span.begin));
             wording::swapped(ACTOR, here(), Some(device), owner, object).into()
         };
         if let Some(block) = blocks.holding(span.begin) {
-            return match block.fenced() {
+            return match blocks.object_near(span.begin).filter(|_| block.shape != Shape::Image) {
                 Some(object) if !object.span.covers(span) => Err(wording::out_of_bounds(touch(), object).into()),
                 _ if block.pages.covers(span) => Ok(block.in_arena(span)),
                 _ => Err(Skip::Foreign),
             };
         }
-        Err(match blocks::device_of(span.begin, self.memories.len()) {
+        Err(match self.device_of(span.begin) {
             Some(owner) if owner != device => swapped(Some(owner)),
             Some(_) => blocks
                 .explain(span.begin)
@@ -74,8 +84,8 @@ impl Host {
     }
 
     fn require_host(&self, address: usize) -> Result<(), Skip> {
-        let Some(owner) = blocks::device_of(address, self.memories.len()) else { return Ok(()) };
-        Err(wording::swapped(ACTOR, here(), None, Some(owner), self.object_at(owner, address)).into())
+        let Some(owner) = self.device_of(address) else { return Ok(()) };
+        Err(wording::swapped(ACTOR, here(), None, Some(owner), self.object_near(owner, address)).into())
     }
 
     /// Holds a copy routine to its heap block on the host. A mapping's section has been checked already.
@@ -94,65 +104,58 @@ impl Host {
         Err(wording::outside_host_block(Touch { actor: ACTOR, writes, span: host, place: here() }, block).into())
     }
 
-    fn perform(&mut self, tools: &mut Tools, device: usize, step: Step) -> Result<(), Skip> {
+    fn perform(&mut self, tools: &mut Tools, device: usize, step: Step, site: Option<&Site>) -> Result<(), Skip> {
+        let arena = self.arena();
         match step {
             Step::Copy { len: 0, .. } | Step::Fill { len: 0, .. } => {}
             Step::Copy { to: End::Device(to), from: End::Host(from), len } => {
                 self.require_host(from)?;
-                let stored = self.prepare_write(tools, device, Span::new(to, len), 0)?;
-                let (source, target) = self.valid_parts(device, to, Span::new(from, len), stored);
-                // SAFETY: the program vouches for the host's bytes.
-                let bytes = unsafe { memory::bytes(source) };
-                tools.guards.through(source, || self.store.arena.data(target).copy_from_slice(bytes));
+                let stored = self.locate(device, Span::new(to, len), true)?;
+                self.upload(tools, device, to, (Span::new(from, len), stored), site);
             }
             Step::Copy { to: End::Host(to), from: End::Device(from), len } => {
                 self.require_host(to)?;
                 let stored = self.locate(device, Span::new(from, len), false)?;
-                self.download(tools, device, from, Span::new(to, len), stored);
+                self.download(tools, device, from, (Span::new(to, len), stored), site);
             }
             Step::Copy { to: End::Device(to), from: End::Device(from), len } => {
                 let source = self.locate(device, Span::new(from, len), false)?;
-                let target = self.prepare_write(tools, device, Span::new(to, len), 0)?;
-                let (source, target) =
-                    (self.store.arena.data(source).as_ptr(), self.store.arena.data(target).as_mut_ptr());
+                let target = self.locate(device, Span::new(to, len), true)?;
+                self.prepare_write(tools, device, to, target, SYNCED);
                 // SAFETY: both lie in the arena.
-                unsafe { target.copy_from(source, len) };
+                unsafe { arena.data(target).as_mut_ptr().copy_from(arena.data(source).as_ptr(), len) };
             }
             Step::Copy { .. } => return Err(Skip::Foreign),
             Step::Store { to, word } => {
-                let stored = self.prepare_write(tools, device, Span::new(to, size_of_val(&word)), mark::POINTER)?;
-                self.store.arena.data(stored).copy_from_slice(&word.to_ne_bytes());
+                let stored = self.locate(device, Span::new(to, size_of_val(&word)), true)?;
+                self.prepare_write(tools, device, to, stored, POINTER);
+                arena.data(stored).copy_from_slice(&word.to_ne_bytes());
             }
             Step::Fill { to, byte, len } => {
-                let stored = self.prepare_write(tools, device, Span::new(to, len), 0)?;
-                self.store.arena.data(stored).fill(byte);
+                let stored = self.locate(device, Span::new(to, len), true)?;
+                self.prepare_write(tools, device, to, stored, SYNCED);
+                arena.data(stored).fill(byte);
             }
         }
         Ok(())
     }
 
-    /// Gives device bytes that are about to be written their new mark, and returns where they are in the arena.
-    fn prepare_write(&mut self, tools: &mut Tools, device: usize, span: Span, new: u8) -> Result<Span, Skip> {
-        let stored = self.locate(device, span, true)?;
-        if let Some(mapping) = self.mappings.at(device, span.begin) {
-            let host = Span::new(span.begin - mapping.address + mapping.host.begin, span.len());
-            self.flush(tools, host);
+    /// Gives the device bytes at `address`, which are about to be written, their new mark.
+    fn prepare_write(&mut self, tools: &mut Tools, device: usize, address: usize, stored: Span, new: u8) {
+        if let Some(host) = self.mappings.at(device, address).map(|mapping| mapping.on_host(address)) {
+            self.flush(tools, Span::new(host, stored.len()));
         }
-        if self.store.arena.update_marks(stored, |old| old & mark::POINTER | new) {
-            self.memories[device].review(span);
-        }
-        Ok(stored)
+        self.arena().update_marks(stored, |old| if old == POINTER { old } else { new });
     }
 
-    /// Whether `host` is the original of the device bytes at `address`, and if so what is valid of its mapping.
-    fn original(&mut self, device: usize, address: usize, host: Span) -> Option<Span> {
-        let mapping = self.mappings.at(device, address)?;
-        (mapping.host.covers(host) && mapping.on_device(host).begin == address).then_some(mapping.valid)
+    /// The mapping of which `host` is the original of the device bytes at `address`.
+    fn original(&mut self, device: usize, address: usize, host: Span) -> Option<&mut Mapping> {
+        self.mappings.at(device, address).filter(|it| it.host.covers(host) && it.on_device(host).begin == address)
     }
 
     /// Leaves out of a copy what has been reported as not the program's, so that it can go on unharmed.
-    fn valid_parts(&mut self, device: usize, address: usize, host: Span, stored: Span) -> (Span, Span) {
-        let part = self.original(device, address, host).map_or(host, |valid| valid.clipped(host));
+    fn valid_parts(&mut self, device: usize, address: usize, (host, stored): (Span, Span)) -> (Span, Span) {
+        let part = self.original(device, address, host).map_or(host, |mapping| mapping.valid.clipped(host));
         if part.is_empty() {
             Default::default()
         } else {
@@ -160,24 +163,118 @@ impl Host {
         }
     }
 
-    fn download(&mut self, tools: &mut Tools, device: usize, from: usize, host: Span, stored: Span) {
+    fn upload(
+        &mut self,
+        tools: &mut Tools,
+        device: usize,
+        to: usize,
+        (host, stored): (Span, Span),
+        site: Option<&Site>,
+    ) {
+        let ((source, target), arena) = (self.valid_parts(device, to, (host, stored)), self.arena());
+        self.flush(tools, source);
+        let has_changes = |it: &&mut Mapping| it.is_watched && marks::any(arena.marks(target), marks::is_written);
+        if let Some(mapping) = site.and(self.original(device, to, host)).filter(has_changes).map(|it| it.clone()) {
+            let changes = |piece| mapping.changed_by_kernels(arena, piece);
+            self.record_loss(tools, (&mapping, source), (Cause::Overwritten, site), changes);
+            self.overwritten.push(source);
+        }
+        self.prepare_write(tools, device, to, stored, SYNCED);
+        // SAFETY: the program vouches for the host's bytes.
+        tools.guards.through(source, || arena.data(target).copy_from_slice(unsafe { memory::bytes(source) }));
+        if let Some(mapping) = self.original(device, to, host) {
+            (mapping.upload, mapping.discarding) = (site.map(|site| Transfer { site: site.clone(), host }), None);
+            self.pass_losses_on(device, to, source);
+            self.note_task_copy(device, to, source, site, false);
+        }
+    }
+
+    /// What the host must not read is no better on a device. A clause that repeats may mean to start afresh.
+    fn pass_losses_on(&mut self, device: usize, address: usize, source: Span) {
+        let (Some(mapping), arena) = (self.mappings.at(device, address), self.store.arena) else { return };
+        for page in self.losses.pages(source) {
+            for lost in self.losses.on(page) {
+                let (earlier, piece) = (&lost.loss.mapping, page.clipped(source));
+                let old = match lost.loss.cause {
+                    Cause::Unwritten => UNDEFINED,
+                    Cause::NotCopiedBack if earlier.family != mapping.family => SYNCED,
+                    _ => continue,
+                };
+                // What was on the stack may be another variable by now.
+                let is_same = earlier.activation.is_none() || earlier.host == mapping.host && !earlier.has_returned();
+                if !is_same || !lost.bytes.has_any(piece) {
+                    continue;
+                }
+                let (stored, flags) = (mapping.in_arena(piece), lost.bytes.flags());
+                let bytes = arena.marks(stored).iter_mut().zip(&*arena.data(stored));
+                for ((mark, &value), &flag) in bytes.zip(&flags[piece.offsets_from(page.begin)]) {
+                    let new = if old == UNDEFINED { old } else { marks::outdated(old, value) };
+                    *mark = if (flag != 0) & (*mark != POINTER) { new } else { *mark };
+                }
+                let (site, ending, writer) = (earlier.site().clone(), lost.loss.by.clone(), lost.writer.clone());
+                mapping.inheritance.get_or_insert_with(|| Arc::new(Inheritance { site, ending, writer }));
+            }
+        }
+    }
+
+    fn download(
+        &mut self,
+        tools: &mut Tools,
+        device: usize,
+        from: usize,
+        (host, stored): (Span, Span),
+        site: Option<&Site>,
+    ) {
+        let ((target, source), arena) = (self.valid_parts(device, from, (host, stored)), self.arena());
         let is_own = self.original(device, from, host).is_some();
-        let (target, source) = self.valid_parts(device, from, host, stored);
         self.flush(tools, target);
         tools.guards.through(target, || {
-            let arena = &self.store.arena;
             // SAFETY: the program vouches for the host's bytes.
             unsafe { memory::bytes_mut(target) }.copy_from_slice(arena.data(source));
-            for (mapping, part) in self.mappings.watched(target) {
-                let has_changed = match is_own && mapping.device == device {
-                    true => arena.update_marks(mapping.in_arena(part), |old| old & (mark::UNDEFINED | mark::POINTER)),
-                    false => mapping.outdate(arena, part, |_| true),
-                };
-                if has_changed {
-                    self.memories[mapping.device].review(mapping.on_device(part));
-                }
+            for (mapping, part) in self.mappings.watched(target).filter(|(it, _)| !is_own || it.device != device) {
+                part.pieces().for_each(|piece| mapping.outdate(arena, piece, Bits::all(piece)));
             }
         });
-        self.forget_losses(target);
+        if self.losses.pages(target).next().is_some() {
+            self.losses.clear_all(target);
+            self.update_guards(tools, target);
+        }
+        let Some(mapping) = self.original(device, from, host) else { return };
+        let transfer = site.map(|site| Transfer { site: site.clone(), host: target });
+        let has_invalid = marks::any(arena.marks(source), |mark| mark & marks::INVALID != 0);
+        if has_invalid {
+            arena.settle(source);
+        }
+        let is_update = site.is_some_and(|site| site.directive == Directive::Update) && mapping.is_watched;
+        let discards = has_invalid && is_update && marks::any(arena.marks(source), marks::host_has_written);
+        // The device's copy stays stale until the host shows that it has wanted the old values back.
+        arena.update_marks(source, |old| match old {
+            _ if (old == POINTER) | discards & marks::host_has_written(old) => old,
+            _ if marks::is_undefined(old) => UNDEFINED,
+            _ => SYNCED,
+        });
+        mapping.discarding = transfer.clone().filter(|_| discards).or(mapping.discarding.take());
+        mapping.download = transfer;
+        if has_invalid && can_watch(tools, target) {
+            let mapping = mapping.clone();
+            let unwritten =
+                |piece| Bits::of(piece, arena.marks(mapping.in_arena(piece)).iter().map(|&it| marks::is_undefined(it)));
+            self.record_loss(tools, (&mapping, target), (Cause::Unwritten, site), unwritten);
+        }
+        self.note_task_copy(device, from, target, site, true);
+    }
+
+    fn note_task_copy(&mut self, device: usize, address: usize, host: Span, site: Option<&Site>, is_download: bool) {
+        let task = Thread::current().task.get();
+        if let Some(mapping) = self.mappings.at(device, address).filter(|_| task != 0 && !host.is_empty()) {
+            let site = site.unwrap_or(mapping.site()).clone();
+            self.task_copies.entry(task).or_default().push(TaskCopy {
+                mapping: mapping.clone(),
+                host,
+                site,
+                is_download,
+                local: None,
+            });
+        }
     }
 }

@@ -55,10 +55,6 @@ impl Context {
         self.get(general_register(number))
     }
 
-    pub fn set_general(&mut self, number: usize, value: usize) {
-        self.set(general_register(number), value);
-    }
-
     pub fn code(&self) -> usize {
         self.get(REG_RIP)
     }
@@ -84,6 +80,11 @@ impl Context {
     pub fn blocked(&mut self) -> &mut u64 {
         // SAFETY: a signal set starts with that word.
         unsafe { &mut *(&raw mut self.0.uc_sigmask).cast() }
+    }
+
+    /// The thread's stack for handlers, once this handler has returned.
+    pub fn set_handler_stack(&mut self, stack: libc::stack_t) {
+        self.0.uc_stack = stack;
     }
 
     fn extended<T>(&self, offset: usize) -> *mut T {

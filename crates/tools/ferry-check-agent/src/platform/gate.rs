@@ -8,7 +8,7 @@ use ferry_check_wire::Span;
 const DETOURS: usize = 32;
 const DETOUR_LEN: usize = 16;
 
-/// Where each detour leads back to.
+/// Where each detour leads back to. The second half is for threads.
 static RETURNS: [AtomicUsize; DETOURS] = [const { AtomicUsize::new(0) }; DETOURS];
 
 std::arch::global_asm!(
@@ -39,8 +39,10 @@ std::arch::global_asm!(
     ".set ferry_gate_slot, 0",
     ".rept {count}",
     "syscall",
+    ".if ferry_gate_slot < 4 * {count}",
     "test rax, rax",
     "jz 2f",
+    ".endif",
     "int3",
     "2:",
     "jmp qword ptr [rip + {returns} + ferry_gate_slot]",
@@ -72,12 +74,14 @@ pub fn restorer() -> usize {
     ferry_gate_restore as *const () as usize
 }
 
-/// Code that makes a `clone` call with the program's own registers and stack, and goes on at `back`. The parent, and
-/// only the parent, raises `SIGTRAP` on the way.
-pub fn detour(back: usize) -> usize {
+/// Code that makes a `clone` call with the program's own registers and stack, and goes on at `back`. The parent
+/// raises `SIGTRAP` on the way, and so does a child that is a thread.
+pub fn detour(back: usize, makes_thread: bool) -> usize {
     let leads_back =
         |slot: &AtomicUsize| slot.compare_exchange(0, back, SeqCst, SeqCst).err().is_none_or(|taken| taken == back);
-    let slot = RETURNS.iter().position(leads_back).expect("a process clones itself from only a few places");
+    let first = if makes_thread { DETOURS / 2 } else { 0 };
+    let slot = RETURNS[first..][..DETOURS / 2].iter().position(leads_back);
+    let slot = first + slot.expect("a process clones itself from only a few places");
     detours().begin + slot * DETOUR_LEN
 }
 
@@ -87,6 +91,6 @@ pub fn detour(back: usize) -> usize {
 /// As for the system call.
 pub unsafe fn call(number: c_long, arguments: &[usize]) -> isize {
     let arguments = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
-    // SAFETY: the caller's promise.
+    // SAFETY: the gate reads six words, and the call's own contract is this function's.
     unsafe { ferry_gate_call(number, &arguments) }
 }

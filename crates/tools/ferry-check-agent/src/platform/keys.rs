@@ -26,12 +26,14 @@ pub fn with_access(register: u32, key: u32, open: bool) -> u32 {
     register & !(0b11 << (2 * key)) | u32::from(!open) << (2 * key)
 }
 
-pub fn set_open(open: bool) {
-    let Some(key) = key() else { return };
+/// Says whether it was open.
+pub fn set_open(open: bool) -> bool {
+    let Some(key) = key() else { return false };
     // SAFETY: the processor has keys, and only ours changes.
     unsafe {
         let register: u32;
         asm!("rdpkru", out("eax") register, in("ecx") 0, out("edx") _, options(nostack));
         asm!("wrpkru", in("eax") with_access(register, key, open), in("ecx") 0, in("edx") 0, options(nostack));
+        register == with_access(register, key, true)
     }
 }

@@ -11,14 +11,14 @@ pub const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 /// # Safety
 /// The span must stay mapped while the result is in use.
 pub unsafe fn bytes<'a>(span: Span) -> &'a [u8] {
-    // SAFETY: the caller's promise.
+    // SAFETY: the span stays mapped while the slice lives.
     unsafe { std::slice::from_raw_parts(pointer(span.begin), span.len()) }
 }
 
 /// # Safety
 /// The span must stay mapped, and be the caller's to write, while the result is in use.
 pub unsafe fn bytes_mut<'a>(span: Span) -> &'a mut [u8] {
-    // SAFETY: the caller's promise.
+    // SAFETY: the span stays mapped and writable while the slice lives.
     unsafe { std::slice::from_raw_parts_mut(pointer(span.begin), span.len()) }
 }
 
@@ -43,14 +43,14 @@ pub fn map_anonymous(len: usize) -> Option<usize> {
 /// With `MAP_FIXED`, what is there now must be the caller's to replace.
 pub unsafe fn map(pages: Span, kind: c_int, file: c_int, offset: usize) -> Option<usize> {
     let arguments = [pages.begin, pages.len(), READ_WRITE as usize, kind as usize, file as usize, offset];
-    // SAFETY: the caller's promise.
+    // SAFETY: only pages that nothing uses are replaced.
     usize::try_from(unsafe { gate::call(libc::SYS_mmap, &arguments) }).ok()
 }
 
 /// # Safety
 /// The pages must be the caller's to remove.
 pub unsafe fn unmap(pages: Span) {
-    // SAFETY: the caller's promise.
+    // SAFETY: nothing uses the pages any more.
     unsafe { gate::call(libc::SYS_munmap, &[pages.begin, pages.len()]) };
 }
 
@@ -110,6 +110,8 @@ pub struct MemoryMap {
     pub system_code: Vec<Span>,
     /// That, and the code of the other libraries that every offload program runs on.
     pub runtime_code: Vec<Span>,
+    /// The code that allocates on the program's own behalf: that of the executable, and `operator new`.
+    pub own_code: [Span; 2],
     pub executable_stack: bool,
 }
 
@@ -125,6 +127,12 @@ impl MemoryMap {
             let system = code_of(&["libc.so", "libc-", "ld-"]);
             map.system_code.extend(system);
             map.runtime_code.extend(system.or_else(|| code_of(&["libomp", "libferry", "libstdc++", "libgcc_s"])));
+            if line.contains(" r-xp ") && map.own_code[0].is_empty() {
+                map.own_code[0] = Span { begin, end };
+            }
+            if let Some(code) = code_of(&["libstdc++", "libc++."]).filter(|_| line.contains(" r-xp ")) {
+                map.own_code[1] = code;
+            }
             map.executable_stack |= line.ends_with("[stack]") && line.contains(" rwx");
         }
         map

@@ -5,6 +5,8 @@ pub mod context;
 pub mod gate;
 pub mod keys;
 pub mod memory;
+pub mod signal;
 pub mod spin;
+pub mod stack;
 pub mod thread;
 pub mod unwind;

@@ -1,6 +1,7 @@
 //! A thread's state, which handlers must reach without a call into the loader, and its stack for handlers.
 
 use std::cell::Cell;
+use std::mem::offset_of;
 use std::sync::Mutex;
 
 use ferry_check_wire::{PAGE, Span};
@@ -15,16 +16,28 @@ const SYSCALL_USER_DISPATCH: usize = 59;
 /// All zeroes is its initial value.
 #[repr(C)]
 pub struct Thread {
-    pub adopted: Cell<bool>,
+    pub is_adopted: Cell<bool>,
     /// The thread holds the engine's lock, or waits for it.
     pub in_engine: Cell<bool>,
+    /// The thread holds all the locks of the heap's table.
+    pub is_forking: Cell<bool>,
+    /// The thread is inside a construct, so what it allocates is the runtime's own.
+    pub is_in_runtime: Cell<bool>,
+    /// The kernel reads this at each system call of an adopted thread.
+    pub diverts_system_calls: Cell<bool>,
     /// The hull of the guarded pages that the engine has faulted on itself, and opened.
     pub opened_by_engine: Cell<Span>,
-    /// The number and the value of a register that is to be restored after this step, if `is_redirected`.
-    pub saved_register: Cell<(usize, usize)>,
-    pub is_redirected: Cell<bool>,
+    pub handler_stack: Cell<Span>,
     /// What the program believes to be its stack for handlers.
     pub program_stack: Cell<Span>,
+    /// The number of the target task that the thread runs, or zero.
+    pub task: Cell<u64>,
+    /// On a device: the thread's own stack.
+    pub stack: Cell<Span>,
+    /// On a device: the marks of the instruction that has made the latest call.
+    pub caller: Cell<[u8; 4]>,
+    /// On a device: where checks keep registers.
+    spills: Cell<[usize; 4]>,
 }
 
 std::arch::global_asm!(
@@ -45,14 +58,49 @@ pub fn control_block() -> usize {
     address
 }
 
+fn offset() -> usize {
+    let offset;
+    // SAFETY: this reads what the loader has put in the table of addresses.
+    unsafe {
+        std::arch::asm!("mov {}, qword ptr [rip + ferry_check_thread@GOTTPOFF]", out(reg) offset, options(nostack))
+    };
+    offset
+}
+
+/// Where generated code finds a thread's variables, from the base of `fs`.
+pub struct Offsets {
+    pub spills: usize,
+    pub is_adopted: usize,
+    pub caller: usize,
+}
+
+pub fn offsets() -> Offsets {
+    let fields = [offset_of!(Thread, spills), offset_of!(Thread, is_adopted), offset_of!(Thread, caller)];
+    let [spills, is_adopted, caller] = fields.map(|field| offset().wrapping_add(field));
+    Offsets { spills, is_adopted, caller }
+}
+
+/// Puts `errno` back when it is dropped.
+pub struct KeptErrno(i32);
+
+impl KeptErrno {
+    pub fn new() -> Self {
+        // SAFETY: `errno` is this thread's, and its page is never guarded.
+        Self(unsafe { *libc::__errno_location() })
+    }
+}
+
+impl Drop for KeptErrno {
+    fn drop(&mut self) {
+        // SAFETY: `errno` is this thread's, and its page is never guarded.
+        unsafe { *libc::__errno_location() = self.0 };
+    }
+}
+
 impl Thread {
     pub fn current() -> &'static Self {
-        let offset: usize;
         // SAFETY: the loader has put the variable at this offset in every thread, and `Thread` is not `Sync`.
-        unsafe {
-            std::arch::asm!("mov {}, qword ptr [rip + ferry_check_thread@GOTTPOFF]", out(reg) offset, options(nostack));
-            &*pointer(control_block().wrapping_add(offset))
-        }
+        unsafe { &*pointer(control_block().wrapping_add(offset())) }
     }
 
     pub fn id(&self) -> usize {
@@ -68,7 +116,7 @@ impl Thread {
 }
 
 /// Gives the calling thread a stack for handlers, since its own may be guarded. That of an ended thread is reused.
-pub fn install_handler_stack() {
+pub fn install_handler_stack() -> libc::stack_t {
     static STACKS: Mutex<Vec<(usize, usize)>> = Mutex::new(Vec::new());
     // SAFETY: signal zero only asks whether a thread exists, and the stack is this thread's alone.
     unsafe {
@@ -84,12 +132,30 @@ pub fn install_handler_stack() {
         }
         let stack = libc::stack_t { ss_sp: pointer(base), ss_flags: 0, ss_size: STACK_LEN };
         gate::call(libc::SYS_sigaltstack, &[address_of(&raw const stack)]);
+        Thread::current().handler_stack.set(Span::new(base, STACK_LEN));
+        stack
     }
+}
+
+/// The calling thread's stack. The C library allocates to find it.
+pub fn own_stack() -> Span {
+    let (mut base, mut len) = (std::ptr::null_mut(), 0);
+    // SAFETY: the attributes are used only if they have been initialised.
+    unsafe {
+        let mut attributes = std::mem::zeroed();
+        if libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0 {
+            libc::pthread_attr_getstack(&attributes, &mut base, &mut len);
+            libc::pthread_attr_destroy(&mut attributes);
+        }
+    }
+    Span::new(address_of(base), len)
 }
 
 /// From now on this thread's system calls raise `SIGSYS`, except those of the gate. Linux 5.11 can do that.
 pub fn divert_system_calls() -> bool {
-    let gate = gate::span();
-    // SAFETY: the handler is installed, and there is no selector to keep alive.
-    unsafe { gate::call(libc::SYS_prctl, &[SYSCALL_USER_DISPATCH, 1, gate.begin, gate.len()]) == 0 }
+    let (gate, selector) = (gate::span(), &Thread::current().diverts_system_calls);
+    selector.set(true);
+    let arguments = [SYSCALL_USER_DISPATCH, 1, gate.begin, gate.len(), address_of(selector)];
+    // SAFETY: the handler is installed, and the selector lives as long as the thread.
+    unsafe { gate::call(libc::SYS_prctl, &arguments) == 0 }
 }

@@ -1,11 +1,14 @@
 //! The calling thread's stack, across signal frames.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
 use ferry_check_wire::{Frame, Span};
+use ferry_sys::stack;
 
 use super::memory::{address_of, pointer};
+use super::stack::{SWITCH_LEN, switch};
 
+pub const CALLERS: usize = 4;
 const DEEPEST: usize = 32;
 /// What the innermost call may use below the stack pointer.
 const RED_ZONE: usize = 128;
@@ -13,32 +16,20 @@ const DWARF_RBX: c_int = 3;
 const DWARF_RBP: c_int = 6;
 
 unsafe extern "C" {
-    fn _Unwind_Backtrace(visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int, state: *mut c_void) -> c_int;
-    fn _Unwind_GetIPInfo(frame: *mut c_void, interrupted: &mut c_int) -> usize;
-    fn _Unwind_GetCFA(frame: *mut c_void) -> usize;
-    fn _Unwind_GetGR(frame: *mut c_void, register: c_int) -> usize;
     fn _Unwind_Find_FDE(code: usize, bases: &mut [usize; 3]) -> *const u32;
 }
 
-type Visitor<'a> = &'a mut dyn FnMut(*mut c_void) -> bool;
-
-/// Calls `visit` with each frame beyond the handler's, and an address inside its current instruction, while it
+/// Calls `visit` with each frame beyond the agent's own, and an address inside its current instruction, while it
 /// returns true.
-fn walk(mut visit: impl FnMut(*mut c_void, usize) -> bool) {
-    unsafe extern "C" fn step(frame: *mut c_void, visit: *mut c_void) -> c_int {
-        // SAFETY: the state is what `walk` has passed.
-        c_int::from(!unsafe { (*visit.cast::<Visitor<'_>>())(frame) })
-    }
-    let mut beyond_handler = false;
-    let mut outer: Visitor<'_> = &mut |frame| {
-        let mut interrupted = 0;
-        // SAFETY: the frame is the unwinder's.
-        let code = unsafe { _Unwind_GetIPInfo(frame, &mut interrupted) };
-        beyond_handler |= interrupted != 0;
-        code != 0 && (!beyond_handler || visit(frame, code - usize::from(interrupted == 0)))
-    };
-    // SAFETY: the visitor outlives the call.
-    unsafe { _Unwind_Backtrace(step, (&raw mut outer).cast()) };
+fn walk(mut visit: impl FnMut(&stack::Frame, usize) -> bool) {
+    let mut is_beyond = false;
+    stack::walk(&mut |frame| {
+        let (code, is_interrupted) = frame.resume_address();
+        is_beyond |= is_interrupted;
+        let is_last = code == 0 || is_beyond && !visit(frame, code - usize::from(!is_interrupted));
+        is_beyond |= Span::new(switch as *const () as usize, SWITCH_LEN).holds(code);
+        is_last
+    });
 }
 
 /// The interrupted code's call stack, innermost first.
@@ -51,6 +42,45 @@ pub fn call_stack() -> Vec<usize> {
     stack
 }
 
+/// The call that returns to `caller`, and those around it. It ends with zeroes if there are fewer.
+pub fn callers_from(caller: usize) -> [usize; CALLERS] {
+    let (mut calls, mut count) = ([0; CALLERS], 0);
+    stack::walk(&mut |frame| {
+        let (code, _) = frame.resume_address();
+        if count != 0 || code == caller {
+            calls[count] = code.saturating_sub(1);
+            count += 1;
+        }
+        count == CALLERS
+    });
+    calls
+}
+
+/// As [`call_stack`], through copies of code that have no unwind tables. `original` gives the instruction that an
+/// address in a copy stands for. Return addresses lead there for as long as this takes.
+pub fn call_stack_through(original: impl Fn(usize) -> Option<usize>) -> Vec<usize> {
+    let mut changed = Vec::new();
+    loop {
+        let (mut stack, mut stuck) = (Vec::new(), None);
+        walk(|frame, code| {
+            // The callee's frame has ended with the return address.
+            let slot = || pointer::<usize>(frame.stack_pointer() - size_of::<usize>());
+            stuck = original(code).map(|original| (slot(), code + 1, original + 1));
+            stack.push(code);
+            stuck.is_none() && stack.len() < DEEPEST
+        });
+        // SAFETY: the slots are on this thread's stack, in calls that are still under way.
+        unsafe {
+            let Some((slot, old, new)) = stuck.filter(|&(slot, old, _)| slot.read_volatile() == old) else {
+                changed.into_iter().for_each(|(slot, old): (*mut usize, _)| slot.write_volatile(old));
+                return stack;
+            };
+            slot.write_volatile(new);
+            changed.push((slot, old));
+        }
+    }
+}
+
 /// Whether the interrupted code runs on behalf of `exit`.
 pub fn is_exiting() -> bool {
     let exit = function_extent(libc::exit as *const ());
@@ -61,9 +91,8 @@ pub fn is_exiting() -> bool {
 pub fn frame_holding(address: usize) -> Option<Frame> {
     let (mut inner, mut found) = (None::<Frame>, None);
     walk(|frame, code| {
-        // SAFETY: the frame is the unwinder's, and a signal frame has given every register a place.
-        let (top, rbp, rbx) =
-            unsafe { (_Unwind_GetCFA(frame), _Unwind_GetGR(frame, DWARF_RBP), _Unwind_GetGR(frame, DWARF_RBX)) };
+        // SAFETY: the unwinder has a place for each register that a call preserves.
+        let (top, rbp, rbx) = unsafe { (frame.stack_pointer(), frame.register(DWARF_RBP), frame.register(DWARF_RBX)) };
         found = inner.map(|inner| Frame { stack: Span { begin: inner.stack.begin, end: top }, ..inner });
         found = found.filter(|frame| address < frame.stack.end);
         inner = Some(Frame { code, stack: Span::new(top, 0), rbp, rbx });

@@ -7,10 +7,12 @@
 //! - `nowait` constructs become ferry's [`target_tasks`].
 //! - ferry knows when the program has had a parallel region, and then borrows libomp's spinning [`threads`].
 
+mod observer;
 mod redirect;
 mod target_tasks;
 mod threads;
 
+pub use observer::observe_tasks;
 pub use redirect::redirect_libraries;
 pub use target_tasks::{TASK_WRAPPER, await_dependences, defer};
 

@@ -20,6 +20,7 @@ use std::sync::{Once, OnceLock};
 use ferry_libomp::{Dependence as Record, Loc, Task as Compiled, here};
 use ferry_teams::{Held, TargetTasks, Thread};
 
+use super::observer::{self, Body};
 use super::{Hook, Registers, redirect};
 use crate::block::{Block, DETACHABLE, TIED, dependences, records};
 use crate::routines::libomp_thread;
@@ -28,8 +29,6 @@ use crate::{libomp, parallel, tasks};
 pub static HAS_TOOL: OnceLock<fn() -> bool> = OnceLock::new();
 /// Whether the program has begun to load a library since its code was last redirected.
 static HAS_LOADED: AtomicBool = AtomicBool::new(false);
-
-type Body = Box<dyn FnOnce() + Send>;
 
 /// Is given each task on the thread that makes it, so that a tool can note where that was.
 pub static TASK_WRAPPER: OnceLock<fn(Body) -> Body> = OnceLock::new();
@@ -92,11 +91,13 @@ impl Siblings {
     }
 
     fn wait(&self) {
+        observer::note_wait();
         self.tasks.get().filter(|tasks| !tasks.are_finished()).inspect(|tasks| tasks.wait());
     }
 
     /// Makes libomp hold back its next task with these dependences for the target tasks that it must follow.
     fn show_to_libomp(&self, records: &[Record]) {
+        observer::note_wait();
         if let Some(tasks) = self.tasks.get().filter(|tasks| tasks.would_delay(dependences(records))) {
             let stand_in = StandIn::new();
             tasks.submit(dependences(records), stand_in.completed_by(Box::new(|| {})));
@@ -183,7 +184,7 @@ fn submit(records: &[Record], job: impl FnOnce(c_int) + Send + 'static) {
         siblings.tasks().submit(dependences(records), stand_in.completed_by(body));
         stand_in.submit(&[], None);
     } else {
-        siblings.tasks().submit(dependences(records), body);
+        observer::submit(body, |body| siblings.tasks().submit(dependences(records), body));
     }
     // The children of a final task are not deferred.
     if libomp!(omp_in_final()) != 0 || siblings.cannot_defer.get() && libomp!(omp_get_num_threads()) == 1 {
@@ -248,6 +249,7 @@ pub fn await_dependences(records: &mut [Record]) {
 }
 
 fn await_target_tasks(records: &[Record]) {
+    observer::note_wait();
     Siblings::current().inspect(|it| _ = it.tasks.get().inspect(|tasks| tasks.wait_for(dependences(records))));
 }
 
@@ -372,6 +374,7 @@ fn before_barrier(registers: &Registers) -> Option<*const ()> {
 
 /// Inside parallel regions, the stand-ins make libomp wait.
 fn before_other_wait(_: &Registers) -> Option<*const ()> {
+    observer::note_wait();
     let are_finished = BY_LEVEL.with_borrow(|levels| levels.first()?.tasks.get().map(TargetTasks::are_finished));
     if are_finished == Some(false) && level() == 0 {
         wait_outside_parallel();
