@@ -1,7 +1,8 @@
 //! What lies where in one device's memory, and what has lain there.
 //!
 //! Each allocation gets pages of its own, far from all others, and ends as close to the last page's end as its
-//! alignment allows. The rest of those pages is *slack*. Addresses are not used again until terabytes have gone by.
+//! alignment allows. The rest of those pages is *slack*. The addresses of a large block are not used again until
+//! terabytes have gone by.
 //!
 //! ```text
 //! ... nothing | slack  object ......... | ................ object  slack | nothing ...

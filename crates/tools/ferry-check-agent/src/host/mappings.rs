@@ -134,7 +134,8 @@ impl Mapping {
         let words = Span { begin, ..piece };
         // SAFETY: valid bytes are mapped.
         let (host, device) = (unsafe { memory::bytes(words) }, &*arena.data(self.in_arena(words)));
-        let leads_to_device = |word: &[u8; 8]| DEVICE_SPACE.holds(usize::from_ne_bytes(*word));
+        let leads_to_device =
+            |word: &[u8; 8]| (DEVICE_SPACE.begin..DEVICE_SPACE.end).contains(&usize::from_ne_bytes(*word));
         let words = device.as_chunks().0.iter().zip(host.as_chunks().0).enumerate();
         let attached = words.filter(move |(_, (device, host))| leads_to_device(device) && !leads_to_device(host));
         attached.map(move |(index, _)| Span::new(begin + 8 * index, 8))

@@ -1,6 +1,6 @@
 //! Hands out device memory, and remembers what each device has yet to be told about it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use ferry_check_wire::{PAGE, Place, Span};
 
@@ -16,6 +16,10 @@ const SLAB: usize = 16 << 20;
 const LARGEST_IN_SLAB: usize = 1 << 20;
 /// The least slack between two objects of a slab.
 const MARGIN: usize = 128;
+/// Mapping a small block costs more than its kernels do. So this many stay on their device once they are freed, all
+/// marked as outside, and the older half is handed out again.
+const QUARANTINED: usize = 256;
+const LARGEST_QUARANTINED: usize = 64 << 10;
 /// How much freed memory is kept for use again.
 const KEPT: usize = 64 << 20;
 
@@ -66,13 +70,15 @@ pub struct DeviceMemory {
     room: Span,
     /// The blocks that the device has yet to be sent.
     unsent: BTreeSet<usize>,
+    /// Oldest first.
+    quarantine: VecDeque<Block>,
     pub orders: Vec<Order>,
 }
 
 impl DeviceMemory {
     pub fn new(address_range: Span) -> Self {
-        let (blocks, room, unsent, orders) = Default::default();
-        Self { blocks, address_range, next: address_range.begin, room, unsent, orders }
+        let (blocks, room, unsent, quarantine, orders) = Default::default();
+        Self { blocks, address_range, next: address_range.begin, room, unsent, quarantine, orders }
     }
 
     pub fn allocate(&mut self, store: &mut Store, len: usize, align: usize) -> Option<usize> {
@@ -95,14 +101,28 @@ impl DeviceMemory {
     }
 
     fn new_block(&mut self, store: &mut Store, len: usize, shape: Shape) -> Option<Block> {
-        let block = Block { pages: self.find_addresses(len)?, offset: store.take(len)?, shape, is_on_host: false };
+        let ripe = self.quarantine.len().saturating_sub(QUARANTINED / 2);
+        let block = match self.quarantine.iter().take(ripe).position(|block| block.pages.len() == len) {
+            Some(index) => self.quarantine.remove(index)?,
+            None => {
+                let pages = self.find_addresses(len)?;
+                // Addresses come round again in the end.
+                while let Some(index) = self.quarantine.iter().position(|it| pages.distance(it.pages.begin) < GAP) {
+                    let old = self.quarantine.remove(index)?;
+                    self.unmap(store, old);
+                }
+                let block = Block { pages, offset: store.take(len)?, shape, is_on_host: false };
+                self.unsent.insert(pages.begin);
+                block
+            }
+        };
         let stored = block.in_arena(block.pages);
         store.arena.poison(stored);
         // The object of a fenced block covers all but parts of its first and last page.
         let ends = [Span::page_of(stored.begin), Span::page_of(stored.end - 1)];
         let outside = if shape == Shape::Fenced { &ends[..] } else { &[stored] };
         outside.iter().for_each(|&pages| store.arena.marks(pages).fill(OUTSIDE));
-        self.insert(block);
+        self.blocks.live.insert(block.pages.begin, block);
         Some(block)
     }
 
@@ -165,6 +185,18 @@ impl DeviceMemory {
             return;
         }
         self.blocks.live.remove(&block.pages.begin);
+        let is_small = block.shape == Shape::Fenced && block.pages.len() <= LARGEST_QUARANTINED;
+        if !is_small || block.is_on_host || self.unsent.contains(&block.pages.begin) {
+            return self.unmap(store, block);
+        }
+        store.arena.marks(block.in_arena(block.pages)).fill(OUTSIDE);
+        self.quarantine.push_back(block);
+        if let Some(oldest) = (self.quarantine.len() > QUARANTINED).then(|| self.quarantine.pop_front()).flatten() {
+            self.unmap(store, oldest);
+        }
+    }
+
+    fn unmap(&mut self, store: &mut Store, block: Block) {
         let is_image = block.shape == Shape::Image;
         if !self.unsent.remove(&block.pages.begin) {
             self.orders.push(Order::Unmap { pages: block.pages, is_image });
@@ -204,4 +236,21 @@ fn live_blocks_stay_apart_when_addresses_wrap() {
         memory.release(&mut store, address, None);
     }
     assert_eq!((store.end, memory.allocate(&mut store, usize::MAX - 7, 8)), (2 * PAGE, None));
+}
+
+#[test]
+fn a_small_block_is_forbidden_for_a_while_and_then_costs_no_order() {
+    let mut store = Store::new(Arena::create().unwrap());
+    let mut memory = DeviceMemory::new(super::blocks::address_range(0, 4));
+    let mut cycle = || {
+        let address = memory.allocate(&mut store, 100, 4).unwrap();
+        let (stored, orders) =
+            (memory.blocks.holding(address).unwrap().in_arena(Span::new(address, 1)), memory.take_orders());
+        assert_eq!(store.arena.mark(stored.begin), SYNCED);
+        memory.release(&mut store, address, None);
+        assert_eq!(store.arena.mark(stored.begin), OUTSIDE);
+        (address, orders.len())
+    };
+    let early = BTreeSet::from_iter((0..=QUARANTINED / 2).map(|_| cycle()));
+    assert_eq!((early.len(), cycle()), (QUARANTINED / 2 + 1, (early.first().unwrap().0, 0)));
 }
