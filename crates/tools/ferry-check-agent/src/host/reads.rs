@@ -223,7 +223,10 @@ impl Host {
             self.losses.clear_all(over);
             return self.touch(tools, page).stale.set(over, false);
         }
-        tools.reporter.access(Identity { kind, subject: mapping.family, code }, || {
+        // One instruction may read the same data for two reasons, and each has its own remedy.
+        let cause = lost.map_or(mapping.download.as_ref().map(|it| &it.site), |lost| lost.loss.by.as_ref());
+        let subject = reporter::fingerprint(&(mapping.family, lost.is_some(), cause));
+        tools.reporter.access(Identity { kind, subject, code }, || {
             let touch = Touch { actor: "the host", writes: false, span, place: here() };
             let subject = Subject::new(mapping, byte, &touch.place);
             match lost {
