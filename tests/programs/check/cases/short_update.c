@@ -1,5 +1,6 @@
 // An update that is too short is the defect, so the report names its line.
 // exit: 23
+// says: "at offset 1024" "replace `from(edge[0:n / 4])` with `from(edge[0:n])`"
 #include <stdio.h>
 #include <stdlib.h>
 

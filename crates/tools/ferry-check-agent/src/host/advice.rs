@@ -39,6 +39,12 @@ impl<'a> Subject<'a> {
         Self { mapping, byte, site, member }
     }
 
+    /// Where an access of either side starts in the mapping.
+    fn offset_of(&self, touch: &Touch) -> String {
+        let start = if touch.span.holds(self.byte) { self.mapping.host.begin } else { self.mapping.address };
+        format!("at offset {}", touch.span.begin.wrapping_sub(start) as isize)
+    }
+
     fn whereabouts(&self) -> String {
         format!("at offset {}", self.byte.saturating_sub(self.mapping.host.begin))
     }
@@ -53,7 +59,7 @@ impl<'a> Subject<'a> {
     ) -> Report {
         let origin = format!("{} mapped by `{}`", bytes(self.mapping.host.len()), self.site.clause);
         let notes =
-            [touch.note(&self.whereabouts())].into_iter().chain(notes).chain([directive(&self.site.at, origin)]);
+            [touch.note(&self.offset_of(touch))].into_iter().chain(notes).chain([directive(&self.site.at, origin)]);
         about(kind, &self.site, summary, notes.collect(), help)
     }
 
@@ -138,7 +144,7 @@ pub fn stale_on_host(touch: Touch, subject: &Subject<'_>, writer: Option<Place>)
 pub fn lost_on_host(touch: Touch, subject: &Subject<'_>, Lost { loss, writer, .. }: &Lost) -> Report {
     let (site, by) = (&subject.site, loss.by.as_ref().unwrap_or(&subject.site));
     let (cause, help) = match loss.cause {
-        Cause::Pending { .. } => return wording::read_before_wait(touch, &subject.whereabouts(), by),
+        Cause::Pending { .. } => return wording::read_before_wait(&touch, &subject.offset_of(&touch), by),
         Cause::Unwritten => {
             let summary = format!("the host reads a part of {} that has come back without being written", quoted(site));
             let copy = (by.at != site.at)
@@ -185,7 +191,7 @@ pub fn lost_result(touch: Touch, subject: &Subject<'_>, earlier: &Inheritance) -
     let (ending, help) = copy_back(&earlier.site, earlier.ending.as_ref());
     let writer = earlier.writer.clone().map(|place| note(place, "the changes were made here"));
     let origin = directive(&earlier.site.at, format!("`{}` has not copied them back", earlier.site.clause));
-    let notes = [touch.note(&subject.whereabouts())].into_iter().chain(writer).chain(ending).chain([origin]);
+    let notes = [touch.note(&subject.offset_of(&touch))].into_iter().chain(writer).chain(ending).chain([origin]);
     about(Kind::LostResult, &earlier.site, summary, notes.collect(), help)
 }
 

@@ -247,7 +247,7 @@ fn may_be_running(site: &Site) -> Note {
     directive(&site.at, format!("`{}` is `nowait`, and may still be running", site.clause))
 }
 
-pub fn read_before_wait(touch: Touch, whereabouts: &str, site: &Site) -> Report {
+pub fn read_before_wait(touch: &Touch, whereabouts: &str, site: &Site) -> Report {
     let summary = format!("the host reads {} before it has waited for the construct that writes it", quoted(site));
     let notes = vec![touch.note(whereabouts), may_be_running(site)];
     about(Kind::MissingWait, site, summary, notes, "add `taskwait` before the read")

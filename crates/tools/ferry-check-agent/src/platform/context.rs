@@ -47,7 +47,8 @@ impl Context {
     }
 
     pub fn set(&mut self, register: c_int, value: usize) {
-        self.0.uc_mcontext.gregs[register as usize] = value as i64;
+        // SAFETY: the place is this context's. The unwinder reads it too, which the compiler cannot see.
+        unsafe { (&raw mut self.0.uc_mcontext.gregs[register as usize]).write_volatile(value as i64) };
     }
 
     /// A general register, by its number in instructions.
