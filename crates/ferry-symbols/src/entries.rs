@@ -61,7 +61,14 @@ pub fn size(unit: UnitRef<'_, Reader>, kind: &Entry) -> Option<usize> {
             _ if kind.attr_value(gimli::DW_AT_data_location).is_some() => return None,
             gimli::DW_TAG_array_type => {
                 for dimension in children(unit, &kind) {
-                    count = count.checked_mul(number(&dimension, gimli::DW_AT_count)?)?;
+                    let first = || {
+                        dimension
+                            .attr(gimli::DW_AT_lower_bound)
+                            .map_or(Some(is_fortran(unit).into()), |it| it.udata_value())
+                    };
+                    let extent =
+                        || number(&dimension, gimli::DW_AT_upper_bound)?.checked_add(1)?.checked_sub(first()? as usize);
+                    count = count.checked_mul(number(&dimension, gimli::DW_AT_count).or_else(extent)?)?;
                 }
             }
             gimli::DW_TAG_pointer_type => return count.checked_mul(size_of::<usize>()),

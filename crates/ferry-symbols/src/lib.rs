@@ -1,4 +1,4 @@
-//! What the symbols that compilers make are called in the source: C++'s, Flang's, and those of kernels.
+//! What the symbols that compilers make are called in the source: C++'s, Fortran's, and those of kernels.
 
 #![forbid(unsafe_code)]
 
@@ -6,6 +6,7 @@
 pub mod dwarf;
 #[cfg(feature = "dwarf")]
 pub mod entries;
+pub mod openacc;
 #[cfg(feature = "dwarf")]
 pub mod variables;
 
@@ -15,6 +16,9 @@ use cpp_demangle::DemangleOptions;
 pub const KERNEL_PREFIX: &str = "__omp_offloading_";
 /// Flang's name for a `program` unit.
 pub const FORTRAN_MAIN: &str = "_QQmain";
+pub const GFORTRAN_MAIN: &str = "MAIN__";
+/// In the name of a function that GCC has made from a region, this follows the name of the one that it stood in.
+pub const GCC_REGION: &str = "._omp_fn.";
 
 /// The mangled function and the line in a kernel's name: `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE[_COUNT]`.
 pub fn kernel_origin(name: &str) -> Option<(&str, u32)> {
@@ -23,7 +27,12 @@ pub fn kernel_origin(name: &str) -> Option<(&str, u32)> {
 }
 
 pub fn is_fortran(symbol: &str) -> bool {
-    fortran_scopes(symbol).is_some()
+    fortran_scopes(symbol).is_some() || gfortran_scopes(symbol).is_some() || symbol.starts_with(GFORTRAN_MAIN)
+}
+
+/// gfortran writes `grid` in the module `heat` as `__heat_MOD_grid`.
+fn gfortran_scopes(symbol: &str) -> Option<(&str, &str)> {
+    symbol.strip_prefix("__")?.split_once("_MOD_")
 }
 
 /// Flang writes each scope as a capital letter and a name in lower case: `_QMheatEgrid` is `grid` in `heat`.
@@ -33,6 +42,14 @@ fn fortran_scopes(symbol: &str) -> Option<impl Iterator<Item = &str>> {
 
 /// The name with its scopes, and without parameters: `mesh::Grid<double>::relax`, or `heat::grid`.
 pub fn demangle(symbol: &str) -> String {
+    // GCC numbers local symbols and regions after a dot, and ferry adds their place after an `@`.
+    let symbol = symbol.split_once('@').map_or(symbol, |(own, _)| own.split('.').next().unwrap_or(own));
+    if symbol == GFORTRAN_MAIN {
+        return "main program".into();
+    }
+    if let Some((module, name)) = gfortran_scopes(symbol) {
+        return format!("{module}::{name}");
+    }
     if let Some(scopes) = fortran_scopes(symbol) {
         return scopes.collect::<Vec<_>>().join("::");
     }

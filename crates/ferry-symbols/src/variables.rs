@@ -312,7 +312,20 @@ impl<'a> Search<'a> {
         let bound = |dimension: &Entry, attribute| {
             number(dimension, attribute).or_else(|| self.word(dimension, attribute, Some(address)))
         };
-        let count = dimensions.iter().try_fold(1_usize, |count, it| count.checked_mul(bound(it, gimli::DW_AT_count)?));
+        // GCC gives the last index, and leaves out the language's usual first.
+        let extent = |it: &Entry| {
+            let signed = |attribute| match it.attr_value(attribute)? {
+                AttributeValue::Sdata(value) => Some(value as usize),
+                _ => bound(it, attribute),
+            };
+            let first = match it.attr(gimli::DW_AT_lower_bound) {
+                Some(_) => signed(gimli::DW_AT_lower_bound)?,
+                None => self.fortran.into(),
+            };
+            Some(signed(gimli::DW_AT_upper_bound)?.wrapping_sub(first).wrapping_add(1))
+        };
+        let count = (dimensions.iter())
+            .try_fold(1_usize, |count, it| count.checked_mul(bound(it, gimli::DW_AT_count).or_else(|| extent(it))?));
         let (element, first) = (size(self.unit, &inner), bound(dimensions.first()?, gimli::DW_AT_lower_bound));
         let len = count.zip(element).and_then(|(count, element)| count.checked_mul(element));
         self.add(expression, Content::Object { begin, len });

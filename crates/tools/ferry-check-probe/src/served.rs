@@ -60,10 +60,15 @@ impl ImageObserver for Images {
 }
 
 fn base(elf: &Elf<'_>, module: &dyn Module) -> Option<usize> {
-    elf.dynamic_symbols().filter(ObjectSymbol::is_definition).find_map(|symbol| {
-        let found = module.variable(&CString::new(symbol.name().ok()?).ok()?).ok()??;
-        Some((found.address.0 - symbol.address()) as usize)
-    })
+    elf.dynamic_symbols()
+        .filter(ObjectSymbol::is_definition)
+        .find_map(|symbol| {
+            let found = module.variable(&CString::new(symbol.name().ok()?).ok()?).ok()??;
+            Some((found.address.0 - symbol.address()) as usize)
+        })
+        .or_else(|| {
+            Some((module.variable(c"_DYNAMIC").ok()??.address.0 - elf.section_by_name(".dynamic")?.address()) as usize)
+        })
 }
 
 fn describe(elf: &Elf<'_>, base: usize) -> Option<LoadedImage> {

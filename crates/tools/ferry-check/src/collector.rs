@@ -5,7 +5,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use ferry_check_wire::{Message, Place, Position, Region, Report, encode};
+use ferry_check_wire::{Kind, Message, Place, Position, Region, Report, encode};
+use ferry_symbols::openacc;
 
 use crate::findings::{self, Finding, Findings, Label};
 use crate::sources::{self, Sources};
@@ -17,7 +18,14 @@ use crate::text;
 /// How many callers are named.
 const CALLERS: usize = 3;
 /// Functions that only the compiler's own code calls.
-const ROOTS: [&str; 4] = ["omp_outlined", "..omp_par", ferry_symbols::KERNEL_PREFIX, ferry_symbols::FORTRAN_MAIN];
+const ROOTS: [&str; 6] = [
+    "omp_outlined",
+    "..omp_par",
+    ferry_symbols::GCC_REGION,
+    ferry_symbols::GFORTRAN_MAIN,
+    ferry_symbols::KERNEL_PREFIX,
+    ferry_symbols::FORTRAN_MAIN,
+];
 
 #[derive(Default)]
 pub struct Collector {
@@ -30,6 +38,8 @@ pub struct Collector {
     programs: Vec<PathBuf>,
     /// The processes that have used a device and have not ended, with their programs.
     running: BTreeMap<u32, PathBuf>,
+    /// Those whose findings are to be in OpenACC's words.
+    openacc: Vec<u32>,
 }
 
 impl Collector {
@@ -39,9 +49,14 @@ impl Collector {
                 let program = std::fs::read_link(format!("/proc/{process}/exe")).unwrap_or_default();
                 self.programs.extend((!self.programs.contains(&program)).then(|| program.clone()));
                 self.running.insert(process, program);
+                self.openacc.extend(openacc::is_model_of(process).then_some(process));
             }
             Message::Ended => _ = self.running.remove(&process),
             Message::Report { id, occasion, report } => {
+                // That warning is about a difference between OpenMP's runtimes.
+                if report.kind == Kind::AliasedItems && self.openacc.contains(&process) {
+                    return Vec::new();
+                }
                 let mut finding = self.locate(report);
                 finding.occasions.insert((process, occasion));
                 self.by_id.insert((process, id), self.sightings.len());
@@ -138,6 +153,9 @@ impl Collector {
         }
         let with_rule = |gap: String| (gap.clone(), suppressions.accepts_gap(&gap));
         let gaps = self.gaps.into_iter().map(with_rule).collect();
-        Findings { list: findings::fold(self.sightings), gaps, programs: self.programs }
+        let mut list = findings::fold(self.sightings);
+        let is_openacc = |finding: &&mut Finding| finding.occasions.iter().any(|it| self.openacc.contains(&it.0));
+        list.iter_mut().filter(is_openacc).for_each(Finding::reword_for_openacc);
+        Findings { list, gaps, programs: self.programs }
     }
 }

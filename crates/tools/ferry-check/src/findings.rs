@@ -61,6 +61,15 @@ impl Finding {
         self.occasions.len()
     }
 
+    pub fn reword_for_openacc(&mut self) {
+        let extension = self.labels.iter().rev().find_map(|label| label.at.as_ref()?.file.rsplit('.').next());
+        let is_fortran = extension.is_some_and(|it| it.starts_with(['f', 'F']));
+        let labels = self.labels.iter_mut().map(|label| &mut label.text);
+        for text in [&mut self.summary, &mut self.help].into_iter().chain(labels).chain(&mut self.consequences) {
+            *text = ferry_symbols::openacc::reword(text, is_fortran);
+        }
+    }
+
     /// The advice to add a directive, around that directive's list.
     fn directive_to_add(&self) -> Option<[&str; 3]> {
         let directive = self.help.starts_with("add `target ").then(|| self.help.find(")`"))??;

@@ -10,7 +10,8 @@ use crate::debug_info::{DebugInfo, Line};
 use crate::{locals, members};
 
 /// A defect that shows in one of these is their caller's.
-const RUNTIME_LIBRARIES: [&str; 8] = ["libc.", "libc-", "libc++", "ld-", "libstdc++", "libomp", "libferry", "libm."];
+const RUNTIME_LIBRARIES: [&str; 10] =
+    ["libc.", "libc-", "libc++", "ld-", "libstdc++", "libomp", "libgomp", "libgfortran", "libferry", "libm."];
 const SYSTEM_SOURCES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/include/c++/", "/flang-rt/"];
 
 /// A line of `/proc/PID/maps` that shows a file.

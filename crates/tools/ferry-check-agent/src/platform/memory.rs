@@ -126,7 +126,8 @@ impl MemoryMap {
                 |names: &[&str]| names.iter().any(|name| file.starts_with(name)).then_some(Span { begin, end });
             let system = code_of(&["libc.so", "libc-", "ld-"]);
             map.system_code.extend(system);
-            map.runtime_code.extend(system.or_else(|| code_of(&["libomp", "libferry", "libstdc++", "libgcc_s"])));
+            map.runtime_code
+                .extend(system.or_else(|| code_of(&["libomp", "libgomp", "libferry", "libstdc++", "libgcc_s"])));
             if line.contains(" r-xp ") && map.own_code[0].is_empty() {
                 map.own_code[0] = Span { begin, end };
             }

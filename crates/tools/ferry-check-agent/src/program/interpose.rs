@@ -224,7 +224,7 @@ unsafe extern "C" fn pthread_create(
     routine: usize,
     argument: usize,
 ) -> c_int {
-    HAS_THREADS.fetch_or(!memory::is_in_file(routine, "libomptarget"), Relaxed);
+    HAS_THREADS.fetch_or(!["libomptarget", "libferry_gnu"].iter().any(|it| memory::is_in_file(routine, it)), Relaxed);
     let start = Box::into_raw(Box::new(Start(routine, argument)));
     // SAFETY: the program's own call, with a routine in front of its own that takes `start` over.
     unsafe {

@@ -131,6 +131,7 @@ pub fn gather(
         let has = |kind| findings.iter().any(|finding| finding.kind == kind);
         let wording = Wording { item: expression.map_or("...", |it| it), fortran: symbols.is_fortran(&place), subject };
         let help = wording.help(has, account, needs[families[subject.variable as usize]]);
+        let help = if *super::IS_OPENACC { ferry_symbols::openacc::reword(&help, wording.fortran) } else { help };
         // A region would only hide what no kernel needs, and does not stop an `update` or `always`.
         let is_own = has(Kind::UnusedTransfer) || has(Kind::UnusedAllocation) || subject.always;
         let region = mended.get(&id).filter(|_| !is_own && subject.construct != Some(ConstructKind::Update)).cloned();

@@ -28,6 +28,10 @@ use symbols::Symbols;
 use crate::options::{Ending, Options};
 use crate::record::Recorder;
 
+/// Whether the advice is for a program that is written in OpenACC.
+static IS_OPENACC: std::sync::LazyLock<bool> =
+    std::sync::LazyLock::new(|| ferry_symbols::openacc::is_model_of(std::process::id()));
+
 /// Writes the files, and gives `print` the text for standard error.
 pub fn deliver(
     recorder: &mut Recorder,

@@ -139,11 +139,17 @@ impl Region {
             true => ("!$omp", " &", "!$omp&", WIDTH),
             false => ("#pragma omp", " \\", "   ", WIDTH),
         };
-        let (mut lines, mut line) = (Vec::new(), start.to_owned());
+        let [start, next, text] = match *super::IS_OPENACC {
+            true => {
+                [start.replace("omp", "acc"), next.replace("omp", "acc"), ferry_symbols::openacc::reword_bare(text)]
+            }
+            false => [start, next, text].map(String::from),
+        };
+        let (mut lines, mut line) = (Vec::new(), start);
         // A map type stays with its first item.
         for word in text.replace(": ", ":\n").split(' ').map(|word| word.replace('\n', " ")) {
             if line.len() + word.len() >= width {
-                lines.push(std::mem::replace(&mut line, next.into()) + end);
+                lines.push(std::mem::replace(&mut line, next.clone()) + end);
             }
             line.extend([" ", &word]);
         }
