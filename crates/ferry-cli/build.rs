@@ -21,9 +21,10 @@ fn main() -> Result<()> {
     // The outer build holds the lock of its own folder. This one is beside it, and serves every profile.
     let folder = out.ancestors().nth(4).unwrap_or(&out).join("library");
     // In one build, so that their long final steps run side by side.
-    run(cargo("build", &folder, "libomptarget")?.args(["--package", "ferry-check-agent"]))?;
-    let mut files =
-        ["libomptarget.so", "libferry_check_agent.so"].map(|file| folder.join("runtime").join(file)).to_vec();
+    run(cargo("build", &folder, "libomptarget")?.args(["--package", "ferry-check-agent", "--package", "ferry-gnu"]))?;
+    let mut files = ["libomptarget.so", "libferry_check_agent.so", "libferry_gnu.so"]
+        .map(|file| folder.join("runtime").join(file))
+        .to_vec();
     files.extend([flang_archive(&folder)?, "../front/llvm/ferry-flang-rt/inline/loops.bc".into()]);
     files.extend(mpi_part(&folder)?);
     carry(&out, &files)

@@ -114,6 +114,17 @@ impl Case {
         variables: &[(&str, &str)],
     ) -> Result<()> {
         ensure_loads_ferry(&command[0], libdirs)?;
+        self.run_and_compare(under, command, libdirs, variables)
+    }
+
+    /// Like [`check_under`](Self::check_under), for a program that shows by itself which runtime it has.
+    pub fn run_and_compare(
+        &self,
+        under: &[&str],
+        command: &[PathBuf],
+        libdirs: &[&Path],
+        variables: &[(&str, &str)],
+    ) -> Result<()> {
         let mut run = clean_command("timeout", libdirs);
         run.args(["--signal=KILL", TIME_LIMIT_SECONDS]).arg(ferry()).args(under).envs(LOOPBACK_MPI);
         run.args(command);

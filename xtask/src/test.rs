@@ -8,7 +8,8 @@ use ferry_tests::nvidia::Toolchain;
 use ferry_tests::toolchain::{Llvm, tested_versions};
 use ferry_tests::{cargo, output, root, target_folder};
 
-const PACKAGES: [&str; 7] = ["shellcheck", "chromium", "flang-22", "libopenmpi-dev", "cmake", "make", "pkgconf"];
+const PACKAGES: [&str; 9] =
+    ["shellcheck", "chromium", "g++", "gfortran", "flang-22", "libopenmpi-dev", "cmake", "make", "pkgconf"];
 
 pub fn run() -> Result<()> {
     add_linters()?;
@@ -17,7 +18,8 @@ pub fn run() -> Result<()> {
     std::thread::scope(|scope| {
         let installing = scope.spawn(|| install_tools(missing));
         // These need none of the tools.
-        let carried = ["build", "--locked", "--package=libomptarget", "--package=ferry-check-agent"];
+        let carried =
+            ["build", "--locked", "--package=libomptarget", "--package=ferry-check-agent", "--package=ferry-gnu"];
         ferry_tests::run(cargo().args(carried).args(as_the_command_builds()))?;
         ferry_tests::run(cargo().args(["test", "--package=ferry-core", "--features=shuttle", "--test=constructs"]))?;
         installing.join().expect("installing does not panic")

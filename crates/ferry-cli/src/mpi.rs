@@ -63,6 +63,11 @@ impl Arguments {
         if program::uses_mpi(program) {
             return Err(explained(ferry_remote::uses_mpi(&program.to_string_lossy())));
         }
+        ensure!(
+            !program::Linkage::of(program).is_some_and(|linkage| linkage.has_gcc_constructs),
+            "{} was built by GCC, whose regions ferry cannot run on other ranks; use `ferry run`",
+            program.display()
+        );
         if let Some(ranks) = self.ranks {
             ensure!(!launcher::is_under_mpirun(), "-n would start mpirun inside an MPI job; leave it out");
             return Err(self.become_mpirun(ranks));

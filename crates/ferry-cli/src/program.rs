@@ -7,9 +7,11 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{LittleEndian, Object, ObjectSymbol, ReadCache};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, ReadCache};
 
 const REGISTER: &str = "__tgt_register_lib";
+/// The calls that GCC makes for OpenMP's and OpenACC's offload constructs start with these.
+const GCC_OFFLOAD: [&str; 2] = ["GOMP_target", "GOACC_"];
 const GLIBC_LOADER: &str = "ld-linux-x86-64.so.2";
 /// Where the C library looks when `PATH` is not set.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
@@ -42,6 +44,9 @@ pub struct Linkage {
     pub loader: Option<PathBuf>,
     /// Whether an offload runtime is linked into the file itself.
     pub has_own_runtime: bool,
+    /// Whether it calls GCC's offload runtime, and whether that is linked into the file itself.
+    pub has_gcc_constructs: bool,
+    pub has_own_libgomp: bool,
 }
 
 impl Linkage {
@@ -55,21 +60,49 @@ impl Linkage {
             ["omp_offloading_entries", "llvm_offload_entries"].iter().any(|it| elf.section_by_name(it).is_some());
         let imports = || elf.dynamic_symbols().any(|it| it.name() == Ok(REGISTER) && it.is_undefined());
         let defines = || elf.symbols().next().is_none() || elf.symbols().any(|it| it.name() == Ok(REGISTER));
+        let is_gcc_call = |name: &str| GCC_OFFLOAD.iter().any(|prefix| name.starts_with(prefix));
+        let has_gcc_constructs = elf.dynamic_symbols().any(|it| it.is_undefined() && it.name().is_ok_and(is_gcc_call));
+        // A stripped file still has the start of libgomp's messages.
+        let has_messages = || {
+            let constants = elf.section_by_name(".rodata").and_then(|it| it.data().ok()).unwrap_or_default();
+            constants.windows(11).any(|text| text == b"\nlibgomp: \0")
+        };
+        let has_own_libgomp = !has_gcc_constructs
+            && !has_entries
+            && match elf.symbols().next() {
+                Some(_) => elf.symbols().any(|it| it.is_definition() && it.name().is_ok_and(is_gcc_call)),
+                None => has_messages(),
+            };
         let loader = loader.map(|path| PathBuf::from(String::from_utf8_lossy(path).into_owned()));
         let loader = loader.filter(|path| path.file_name().is_some_and(|name| name == GLIBC_LOADER));
-        Some(Self { loader, has_own_runtime: has_entries && !imports() && defines() })
+        Some(Self {
+            loader,
+            has_own_runtime: has_entries && !imports() && defines(),
+            has_gcc_constructs,
+            has_own_libgomp,
+        })
     }
 }
 
-/// An offload runtime that a program or one of its libraries is linked with.
-pub struct NeededRuntime {
+/// A library that a program or one of its libraries is linked with.
+pub struct NeededLibrary {
     pub soname: String,
     /// `None` if the loader does not find it.
     pub path: Option<PathBuf>,
 }
 
+impl NeededLibrary {
+    pub fn is_libomptarget(&self) -> bool {
+        self.soname.starts_with("libomptarget.so")
+    }
+
+    pub fn is_libgomp(&self) -> bool {
+        self.soname.starts_with("libgomp.so")
+    }
+}
+
 /// Asks `loader` what it would load for `program`. `command` supplies the environment.
-pub fn runtimes(loader: &Path, program: &Path, command: &Command) -> Vec<NeededRuntime> {
+pub fn libraries(loader: &Path, program: &Path, command: &Command) -> Vec<NeededLibrary> {
     let variables = command.get_envs().filter_map(|(name, value)| Some((name, value?)));
     // The loader resolves `$ORIGIN` from the path that it is given, and the kernel from the real one.
     let program = program.canonicalize().unwrap_or_else(|_| program.to_owned());
@@ -80,8 +113,8 @@ pub fn runtimes(loader: &Path, program: &Path, command: &Command) -> Vec<NeededR
     let entry = |line: &str| {
         let line = line.trim().rsplit_once(" (0x").map_or(line.trim(), |(entry, _)| entry);
         let (name, path) = line.split_once(" => ").unwrap_or((line, line));
-        let soname = Path::new(name).file_name()?.to_str().filter(|name| name.starts_with("libomptarget.so"))?;
-        Some(NeededRuntime { soname: soname.to_owned(), path: (path != "not found").then(|| path.into()) })
+        let soname = Path::new(name).file_name()?.to_str()?;
+        Some(NeededLibrary { soname: soname.to_owned(), path: (path != "not found").then(|| path.into()) })
     };
     listing.lines().filter_map(entry).collect()
 }

@@ -14,12 +14,14 @@ use ferry_inspect::Info;
 use ferry_setup::Settings;
 use rustix::fs::Mode;
 
-use crate::program::{self, Linkage, NeededRuntime};
+use crate::program::{self, Linkage, NeededLibrary};
 use crate::{devices, fail, launcher, libdir};
 
 /// The statuses that `env` and shells use.
 pub const CANNOT_RUN: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
+/// The runtime of the programs that GCC builds.
+const GNU_FILE: &str = "libferry_gnu.so";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -117,6 +119,7 @@ pub fn on_ferry(
     command.arg0(&words[0]).args(&words[1..]).envs(variables);
     let libdir = libdir::unpack()?;
     command.env("LD_LIBRARY_PATH", joined([libdir.clone().into(), inherited("LD_LIBRARY_PATH")]));
+    let mut libraries = Vec::new();
     if let Some(linkage) = Linkage::of(program) {
         ensure!(
             !linkage.has_own_runtime,
@@ -124,35 +127,65 @@ pub fn on_ferry(
                  link it again with $(ferry flags)",
             program.display()
         );
+        ensure!(
+            !linkage.has_own_libgomp,
+            "{} has libgomp linked in statically, which cannot be replaced; link it again without -static",
+            program.display()
+        );
+        ensure!(
+            !(linkage.has_gcc_constructs && changes_identity(program)?),
+            "{} is set-user-ID or set-group-ID, so the loader ignores ferry; run a copy that is not",
+            program.display()
+        );
         if let Some(loader) = linkage.loader {
-            override_search_path(&mut command, &loader, program, &libdir)?;
+            libraries = program::libraries(&loader, program, &command);
+            override_search_path(&mut command, &loader, program, &libdir, &libraries)?;
         }
+    }
+    // A script, a launcher or an interpreter may go on to run code of either family.
+    if libraries.iter().any(NeededLibrary::is_libgomp) || !libraries.iter().any(NeededLibrary::is_libomptarget) {
+        preload_gnu(&mut command, &libdir);
     }
     Ok(command)
 }
 
+/// Only code that was linked with libgomp binds to this library, and until then it does nothing.
+fn preload_gnu(command: &mut Command, libdir: &Path) {
+    let own = command.get_envs().find(|(name, _)| *name == "LD_PRELOAD").and_then(|(_, value)| value.map(Into::into));
+    command.env("LD_PRELOAD", joined([own.unwrap_or_else(|| inherited("LD_PRELOAD")), libdir.join(GNU_FILE).into()]));
+    // GCC's AddressSanitizer would refuse to start behind any library, even one that replaces nothing of the C library's.
+    command.env("ASAN_OPTIONS", joined(["verify_asan_link_order=0".into(), inherited("ASAN_OPTIONS")]));
+}
+
 /// A `DT_RPATH` beats `LD_LIBRARY_PATH`, but a library that is already loaded under the name beats both.
-fn override_search_path(command: &mut Command, loader: &Path, program: &Path, libdir: &Path) -> Result<()> {
+fn override_search_path(
+    command: &mut Command,
+    loader: &Path,
+    program: &Path,
+    libdir: &Path,
+    libraries: &[NeededLibrary],
+) -> Result<()> {
     let name = program.display();
-    let is_foreign = |it: &NeededRuntime| !it.path.as_ref().is_some_and(|path| libdir::is_runtime(path, libdir));
-    let runtimes = program::runtimes(loader, program, command);
-    if !runtimes.is_empty() && changes_identity(program)? {
+    let is_foreign = |it: &NeededLibrary| {
+        it.is_libomptarget() && !it.path.as_ref().is_some_and(|path| libdir::is_runtime(path, libdir))
+    };
+    if libraries.iter().any(NeededLibrary::is_libomptarget) && changes_identity(program)? {
         bail!("{name} is set-user-ID or set-group-ID, so the loader ignores ferry; link it with $(ferry flags)");
     }
     let mut preloads = Vec::new();
-    for NeededRuntime { soname, .. } in runtimes.into_iter().filter(is_foreign) {
+    for NeededLibrary { soname, .. } in libraries.iter().filter(|it| is_foreign(it)) {
         ensure!(
             SONAMES.contains(&soname.as_str()),
             "{name} needs {soname}, whose interface this ferry does not know; {NEWER_HELP}"
         );
-        preloads.push(libdir::runtime_named(&soname)?.into());
+        preloads.push(libdir::runtime_named(soname)?.into());
     }
     if preloads.is_empty() {
         return Ok(());
     }
     command.env("LD_PRELOAD", joined([inherited("LD_PRELOAD")].into_iter().chain(preloads)));
-    if let Some(NeededRuntime { soname, path }) =
-        program::runtimes(loader, program, command).into_iter().find(is_foreign)
+    if let Some(NeededLibrary { soname, path }) =
+        program::libraries(loader, program, command).into_iter().find(is_foreign)
     {
         let path = path.unwrap_or_else(|| soname.into());
         bail!("{name} or LD_PRELOAD names {} by its path; remove that, or link with $(ferry flags)", path.display());
