@@ -52,6 +52,8 @@ pub enum Content {
         value: usize,
         element: usize,
     },
+    /// A container of the standard library holds this pointer.
+    Inside(usize),
     Integer(usize),
     /// It has been optimised away.
     Unknown,
@@ -296,9 +298,24 @@ impl<'a> Search<'a> {
             let address = begin.wrapping_add(offset);
             match name(self.unit, &member) {
                 // Such names are the standard library's own, and cannot be written in a clause.
-                Some(name) if name.starts_with("_M_") || name.starts_with("__") => {}
+                Some(name) if name.starts_with("_M_") || name.starts_with("__") => {
+                    self.container(prefix.trim_end_matches(['.', '-', '>']), address, &kind, 0);
+                }
                 Some(name) => self.describe(&format!("{prefix}{name}"), Place::Memory(address), &kind, depth + 1),
                 None => self.members(prefix, address, &kind, depth),
+            }
+        }
+    }
+
+    fn container(&mut self, expression: &str, address: usize, kind: &Entry, depth: usize) {
+        if kind.tag() == gimli::DW_TAG_pointer_type {
+            self.read(address, 8).into_iter().for_each(|value| self.add(expression, Content::Inside(value)));
+        }
+        for member in members(self.unit, kind).iter().filter(|_| depth <= DEPTH) {
+            if let (Some(offset), Some(kind)) =
+                (number(member, gimli::DW_AT_data_member_location), type_of(self.unit, member))
+            {
+                self.container(expression, address.wrapping_add(offset), &kind, depth + 1);
             }
         }
     }

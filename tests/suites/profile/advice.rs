@@ -58,6 +58,11 @@ fn the_advice_mends_a_port_in_c() {
 }
 
 #[test]
+fn the_advice_follows_swapped_pointers_and_containers() {
+    follow_advice("first_port.cpp", &["update from(sums[0:n]) if(step % 50 == 0)"]);
+}
+
+#[test]
 fn the_advice_mends_a_port_in_fortran() {
     let clause = "before first_port.f90:52\n              !$omp target data map(tofrom: outgoing, pressure, work)";
     let read = "!$omp target update from(pressure) if(mod(step, 20) == 0)";

@@ -132,6 +132,7 @@ fn an_interrupted_job_leaves_whole_files() {
                     assert_eq!(bench.files(), ALL_FILES, "{}", errors(&done));
                     assert_whole(&bench);
                     assert_eq!(bench.json("p.rank1.json")["signal"], "SIGTERM");
+                    assert_eq!(list(&bench.json("p.json")["ranks"]).count(), 3, "{}", errors(&done));
                 }
             });
         }

@@ -26,9 +26,9 @@ fn build(llvm: u32, source: &str, flags: &[&str]) -> PathBuf {
     program
 }
 
-/// C or Fortran, with the newest compiler.
+/// C, C++ or Fortran, with the newest compiler.
 fn compile(source: &Path, program: &Path, flags: &[&str]) {
-    if source.extension().is_some_and(|extension| extension == "c") {
+    if source.extension().is_some_and(|extension| extension != "f90") {
         let flags = Vec::from_iter(flags.iter().map(ToString::to_string));
         return Llvm::new(NEWEST).build(source, program, &flags, &[]).unwrap();
     }

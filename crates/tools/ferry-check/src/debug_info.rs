@@ -5,16 +5,9 @@ use std::sync::Arc;
 
 use ferry_check_wire::{Position, Span};
 pub use ferry_symbols::dwarf::Reader;
-use gimli::{AttributeValue, Dwarf, Reader as _, UnitRef};
+use gimli::{Dwarf, Reader as _};
 use object::read::elf::ElfFile64;
 use object::{Object, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
-
-/// How far from an instruction that has no line of its own one is sought.
-const NEARBY: u64 = 96;
-/// Real types are not nested this deep.
-const DEEPEST: usize = 32;
-
-pub type Entry = gimli::DebuggingInformationEntry<Reader>;
 
 /// Addresses are those of the file.
 pub struct DebugInfo {
@@ -60,12 +53,7 @@ impl DebugInfo {
 
     /// Innermost first. An instruction that the optimiser has made from several lines borrows that of a neighbour.
     pub fn lines(&self, code: usize) -> Vec<Line> {
-        let code = code as u64;
-        let line_at = |code: u64| self.context.find_location(code).ok()??.line;
-        let has_line = |&code: &u64| line_at(code).is_some_and(|line| line != 0);
-        let neighbours = (code..code + NEARBY).chain((code.saturating_sub(NEARBY)..code).rev());
-        let is_described = matches!(self.context.find_location(code), Ok(Some(_)));
-        let Some(code) = neighbours.take_while(|_| is_described).find(has_line) else { return Vec::new() };
+        let Some(code) = ferry_symbols::dwarf::with_line(&self.context, code as u64) else { return Vec::new() };
         let Ok(mut frames) = self.context.find_frames(code).skip_all_loads() else { return Vec::new() };
         let line = |frame: addr2line::Frame<'_, Reader>| {
             let location = frame.location?;
@@ -75,39 +63,4 @@ impl DebugInfo {
         };
         std::iter::from_fn(|| frames.next().ok()?).filter_map(line).collect()
     }
-}
-
-pub fn follow(unit: UnitRef<'_, Reader>, entry: &Entry, attribute: gimli::DwAt) -> Option<Entry> {
-    let AttributeValue::UnitRef(offset) = entry.attr_value(attribute)? else { return None };
-    unit.entry(offset).ok()
-}
-
-pub fn number(entry: &Entry, attribute: gimli::DwAt) -> Option<usize> {
-    entry.attr(attribute)?.udata_value().map(|value| value as usize)
-}
-
-/// `None` for a type whose size is not fixed.
-pub fn size(unit: UnitRef<'_, Reader>, kind: &Entry) -> Option<usize> {
-    let (mut kind, mut count) = (kind.clone(), 1_usize);
-    for _ in 0..DEEPEST {
-        match kind.tag() {
-            _ if kind.attr_value(gimli::DW_AT_data_location).is_some() => return None,
-            gimli::DW_TAG_array_type => {
-                let mut tree = unit.entries_tree(Some(kind.offset())).ok()?;
-                let mut dimensions = tree.root().ok()?.children();
-                while let Some(dimension) = dimensions.next().ok()? {
-                    count = count.checked_mul(number(dimension.entry(), gimli::DW_AT_count)?)?;
-                }
-            }
-            gimli::DW_TAG_pointer_type => return count.checked_mul(size_of::<usize>()),
-            gimli::DW_TAG_typedef | gimli::DW_TAG_const_type | gimli::DW_TAG_volatile_type => {}
-            _ => return count.checked_mul(number(&kind, gimli::DW_AT_byte_size)?),
-        }
-        kind = follow(unit, &kind, gimli::DW_AT_type)?;
-    }
-    None
-}
-
-pub fn name(unit: UnitRef<'_, Reader>, entry: &Entry) -> Option<String> {
-    Some(unit.attr_string(entry.attr_value(gimli::DW_AT_name)?).ok()?.to_string_lossy().ok()?.into_owned())
 }

@@ -1,9 +1,10 @@
 //! Finds the local variable at an address of the stack.
 
 use ferry_check_wire::{Frame, Span};
+use ferry_symbols::entries::{Entry, follow, name, size};
 use gimli::{EntriesTreeNode, Operation, Register, UnitRef, X86_64};
 
-use crate::debug_info::{DebugInfo, Entry, Reader, follow, name, size};
+use crate::debug_info::{DebugInfo, Reader};
 
 struct Search<'a> {
     unit: UnitRef<'a, Reader>,

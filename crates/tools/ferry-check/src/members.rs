@@ -1,12 +1,10 @@
 //! Names the member of a struct that lies at an offset.
 
 use ferry_check_wire::Member;
+use ferry_symbols::entries::{DEEPEST, Entry, follow, is_fortran, members, name, number, size};
 use gimli::UnitRef;
 
-use crate::debug_info::{DebugInfo, Entry, Reader, follow, name, number, size};
-
-/// Real types are not nested this deep.
-const DEEPEST: usize = 32;
+use crate::debug_info::{DebugInfo, Reader};
 
 /// `expression` is such as `mesh` or `grid->rows[i]`, in the code at `code` and `line`. If it is a pointer, the offset
 /// is one in what that points to.
@@ -23,8 +21,7 @@ pub fn at(info: &DebugInfo, code: usize, line: u32, expression: &str, offset: us
     let is_pointer = is_pointer(unit, &kind);
     let holder = element(unit, kind.clone())?;
     let (len, is_array) = (size(unit, &holder).filter(|&len| len != 0)?, is_array(unit, &kind));
-    let is_fortran =
-        number(&unit.entry(unit.header.root_offset()).ok()?, gimli::DW_AT_language).is_some_and(is_fortran);
+    let is_fortran = is_fortran(unit);
     let mut text = match (is_array || offset >= len, is_pointer) {
         _ if is_fortran => format!("{expression}%"),
         (true, _) => format!("{expression}[{}].", offset / len),
@@ -55,13 +52,6 @@ pub fn at(info: &DebugInfo, code: usize, line: u32, expression: &str, offset: us
         }
     }
     Some(Member { expression: text, is_pointer: last?.tag() == gimli::DW_TAG_pointer_type })
-}
-
-fn is_fortran(language: usize) -> bool {
-    use gimli::{DW_LANG_Fortran03, DW_LANG_Fortran08, DW_LANG_Fortran90, DW_LANG_Fortran95};
-    [DW_LANG_Fortran90, DW_LANG_Fortran95, DW_LANG_Fortran03, DW_LANG_Fortran08]
-        .iter()
-        .any(|it| usize::from(it.0) == language)
 }
 
 /// The names in an expression, without those in its subscripts.
@@ -115,18 +105,6 @@ fn is_pointer(unit: UnitRef<'_, Reader>, kind: &Entry) -> bool {
 
 fn is_array(unit: UnitRef<'_, Reader>, kind: &Entry) -> bool {
     plain(unit, kind.clone()).is_some_and(|kind| kind.tag() == gimli::DW_TAG_array_type)
-}
-
-/// With the base classes. There are none unless `kind` is a struct.
-fn members(unit: UnitRef<'_, Reader>, kind: &Entry) -> Vec<Entry> {
-    let (mut members, mut tree) = (Vec::new(), unit.entries_tree(Some(kind.offset())).ok());
-    let mut children = tree.as_mut().and_then(|tree| Some(tree.root().ok()?.children()));
-    while let Some(child) = children.as_mut().and_then(|children| children.next().ok()?) {
-        if matches!(child.entry().tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance) {
-            members.push(child.entry().clone());
-        }
-    }
-    members
 }
 
 #[test]

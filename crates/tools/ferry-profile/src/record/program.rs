@@ -1,8 +1,9 @@
 //! Asks the program's debug information where a construct was called from, and what its callers call some storage.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use ferry_model::HostRange;
+use ferry_model::{HostAddr, HostRange};
 use ferry_symbols::dwarf::Lines;
 use ferry_symbols::variables::{Call, Content, Machine, Variable};
 use ferry_sys::files::MappedFiles;
@@ -34,7 +35,8 @@ pub struct View {
 /// What one function calls some storage.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Holder {
-    pub name: String,
+    /// The first is that of `item`. The others are pointers into it, or its container.
+    pub names: Vec<String>,
     /// As a clause would list it.
     pub item: String,
     /// Of its declaration, if that is in the function.
@@ -119,10 +121,19 @@ impl View {
                 let pointer = || variables.iter().find_map(|it| Some((it, self.section_of(it, range, section, call)?)));
                 let (variable, item) =
                     whole(variables, range).map(|it| (it, it.expression.clone())).or_else(pointer)?;
-                let (name, module) = (variable.expression.clone(), variable.module.clone());
-                Some(Holder { name, item, line: is_local.then_some(variable.line), module })
+                let is_alias = |other: &&Variable| match other.content {
+                    Content::Pointer { value, .. } | Content::Inside(value) => range.holds(HostAddr(value)),
+                    Content::Object { begin, len } => {
+                        begin == range.begin.0 && len.is_none_or(|len| len <= range.len())
+                    }
+                    _ => false,
+                };
+                let others = call.variables.iter().chain(&self.globals).filter(is_alias);
+                let (mut names, module) = (vec![variable.expression.clone()], variable.module.clone());
+                names.extend(BTreeSet::from_iter(others.map(|it| it.expression.clone())));
+                Some(Holder { names, item, line: is_local.then_some(variable.line), module })
             };
-            let is_hidden = |global: &Holder| call.variables.iter().any(|local| local.expression == global.name);
+            let is_hidden = |global: &Holder| call.variables.iter().any(|local| local.expression == global.names[0]);
             find(&call.variables, true).or_else(|| find(&self.globals, false).filter(|global| !is_hidden(global)))
         };
         self.calls.iter().map(holder).collect()

@@ -19,8 +19,8 @@ pub struct Read {
 }
 
 pub struct Search<'a> {
-    /// As the statements have it.
-    pub name: &'a str,
+    /// All that the statements may call it.
+    pub names: &'a [String],
     pub is_fortran: bool,
     pub is_global: bool,
     pub sources: &'a Sources,
@@ -96,8 +96,12 @@ impl Search<'_> {
 
     /// The text before and after each mention of the array, or of the struct that it is a member of.
     fn places<'t>(&self, text: &'t str) -> impl Iterator<Item = (&'t str, &'t str)> {
-        let root = words(self.name).next().unwrap_or(self.name);
-        let (member, is_word) = (&self.name[root.len()..], |it: char| it.is_alphanumeric() || it == '_');
+        self.names.iter().flat_map(move |name| Self::places_of(name, text))
+    }
+
+    fn places_of<'t>(name: &str, text: &'t str) -> impl Iterator<Item = (&'t str, &'t str)> {
+        let root = words(name).next().unwrap_or(name);
+        let (member, is_word) = (name.get(root.len()..).unwrap_or(""), |it: char| it.is_alphanumeric() || it == '_');
         let around = text.match_indices(root).map(move |(at, _)| (&text[..at], &text[at + root.len()..]));
         let last = words(member).last();
         around.filter_map(move |(before, after)| {
@@ -115,7 +119,8 @@ impl Search<'_> {
 
     fn uses(&self, text: &str, calls: usize) -> bool {
         let looks = |(before, after): (&str, &str)| {
-            let is_inquiry = before.ends_with('(') && words(before).last().is_some_and(|it| INQUIRIES.contains(&it));
+            let is_inquiry = before.ends_with('(') && words(before).last().is_some_and(|it| INQUIRIES.contains(&it))
+                || after.starts_with(".size");
             let is_swap = words(text).any(|word| word == "swap");
             // C may pass a pointer on without looking at its target.
             let only_points =
@@ -128,9 +133,8 @@ impl Search<'_> {
             let is_hidden = |callee: &Statement| self.places(&callee.text).count() != 0;
             callees.any(|callee| !is_hidden(callee) && callee.children.iter().any(|child| child.any(&mut uses)))
         };
-        let root = words(self.name).next();
         let is_passed_on = self.is_global && calls != 0;
-        self.places(text).any(looks) || is_passed_on && words(text).filter(|&it| Some(it) != root).any(in_callee)
+        self.places(text).any(looks) || is_passed_on && words(text).any(in_callee)
     }
 
     fn is_assigned(&self, text: &str) -> bool {
@@ -165,7 +169,7 @@ mod tests {
         let (sources, offloading) = (&Sources::default(), &HashSet::from([1]));
         let (is_fortran, reads) = (source.is_fortran, Vec::new());
         let mut search = Search {
-            name,
+            names: &[name.into()],
             is_fortran,
             is_global: false,
             sources,

@@ -22,6 +22,8 @@ const RUNNING: &str = "running";
 const SUMMARY: &str = "json";
 /// Whoever makes this folder writes the report.
 const CLAIM: &str = "claim";
+/// What becomes of the claim after a report without some ranks.
+const PARTIAL: &str = "partial";
 const ABORTED: &str = "aborted";
 
 /// This process in its job.
@@ -64,31 +66,26 @@ impl Member {
 
     /// Calls `report` with all summaries, if that falls to this rank. While `is_dying`, it stays until some rank has
     /// done so, and does not wait for ever for one that has been killed.
-    pub fn leave(&self, is_dying: bool, report: impl FnOnce(Vec<Summary>)) {
-        let began = Instant::now();
-        let claim = |name: &str| std::fs::create_dir(self.folder.join(name)).is_ok();
+    pub fn leave(&self, is_dying: bool, report: impl Fn(Vec<Summary>)) {
+        let (began, claim, partial) = (Instant::now(), self.folder.join(CLAIM), self.folder.join(PARTIAL));
         let read = |path: &Path| Summary::parse(&std::fs::read(path).ok()?).ok();
-        let summaries = || self.all(SUMMARY).iter().filter_map(|path| read(path)).collect();
         while self.folder.exists() {
-            if self.all(RUNNING).is_empty() && claim(CLAIM) {
-                report(summaries());
-                _ = std::fs::remove_dir_all(&self.folder);
-                return;
+            let is_complete = self.all(RUNNING).is_empty();
+            let is_overdue = began.elapsed() > PATIENCE / 3 && !partial.exists();
+            if (is_complete || is_dying && is_overdue) && std::fs::create_dir(&claim).is_ok() {
+                report(self.all(SUMMARY).iter().filter_map(|path| read(path)).collect());
+                if is_complete {
+                    // In one step, or another rank could claim what is left of it.
+                    let done = self.folder.with_extension(std::process::id().to_string());
+                    _ = std::fs::rename(&self.folder, &done).and_then(|()| std::fs::remove_dir_all(done));
+                    return;
+                }
+                // The summaries stay, in case that the missing ranks are only slow.
+                _ = std::fs::rename(&claim, &partial);
             }
             if !is_dying || began.elapsed() > PATIENCE {
                 return;
             }
-            // The summaries stay, in case that the missing ranks are only slow.
-            if began.elapsed() > PATIENCE / 3 && !self.folder.join(CLAIM).exists() && claim("partial") {
-                report(summaries());
-                return self.wait_out(began);
-            }
-            std::thread::sleep(POLL);
-        }
-    }
-
-    fn wait_out(&self, began: Instant) {
-        while self.folder.exists() && began.elapsed() < PATIENCE {
             std::thread::sleep(POLL);
         }
     }

@@ -117,7 +117,7 @@ impl<'a> Planner<'a> {
             let procedure = self.sources.get(file)?.procedure_around(*line)?;
             words(&item).next().filter(|root| procedure.has_word(root))?;
             let line = declared.as_ref().map(|it| it.line);
-            Some(Holder { name: without_section(&item).into(), item, line, module: None })
+            Some(Holder { names: vec![without_section(&item).into()], item, line, module: None })
         };
         of.holders.get(depth)?.clone().or_else(listed)
     }
@@ -161,7 +161,7 @@ impl<'a> Planner<'a> {
                 let has_line = |it: &&Use| self.calls(it).get(depth).is_some_and(Option::is_some);
                 let mut uses = array.uses.iter().filter(has_line).filter(|it| self.lies_in(it, &around));
                 let holder = uses.find_map(|it| self.holder(it, depth))?;
-                let root = words(&holder.name).next()?;
+                let root = words(&holder.names[0]).next()?;
                 let is_visible = match holder.line {
                     Some(line) => !around.lines.contains(&line),
                     None => source.has_word(root) || holder.module.as_ref().is_some_and(|it| source.has_word(it)),
@@ -174,10 +174,10 @@ impl<'a> Planner<'a> {
 
     fn search<'s>(&'s self, holder: &'s Holder, source: &Source, offloading: &'s HashSet<u32>) -> Search<'s> {
         // The variables of Fortran's main program are its procedures' too.
-        let (name, is_global, sources) = (&*holder.name, holder.line.is_none() || source.is_fortran, &self.sources);
+        let (names, is_global, sources) = (&*holder.names, holder.line.is_none() || source.is_fortran, &self.sources);
         let (is_fortran, reads) = (source.is_fortran, Vec::new());
         Search {
-            name,
+            names,
             is_fortran,
             is_global,
             sources,
