@@ -59,7 +59,7 @@ fn the_advice_mends_a_port_in_c() {
 
 #[test]
 fn the_advice_follows_swapped_pointers_and_containers() {
-    follow_advice("first_port.cpp", &["update from(sums[0:n]) if(step % 50 == 0)"]);
+    follow_advice("first_port.cpp", &["update from(sums[0:", "]) if(step % 50 == 0)"]);
 }
 
 #[test]

@@ -78,7 +78,38 @@ impl Program {
             }
         }
         (1..view.calls.len()).for_each(|depth| _ = self.associate(&mut view, depth));
+        (1..view.calls.len()).rev().for_each(|depth| _ = self.recover(&mut view, depth));
         Some(view)
+    }
+
+    /// A C variable that has been optimised away still has its value in a parameter that the callee leaves alone.
+    fn recover(&mut self, view: &mut View, depth: usize) -> Option<()> {
+        let [caller, callee] = &mut view.calls[depth - 1..=depth] else { return None };
+        let ((outer, call_line), (inner, line)) = (caller.position.as_ref()?, callee.position.as_ref()?);
+        let has_lost = caller.variables.iter().any(|it| it.content == Content::Unknown);
+        (has_lost && !is_fortran(outer)).then(|| [outer, inner].map(|file| self.sources.read(file)))?;
+        let procedure = self.sources.get(inner)?.procedure_around(*line)?;
+        let actuals = arguments(&self.sources.get(outer)?.around(*call_line).last()?.text, procedure.name()?)?;
+        let list = procedure.text.split_once('(')?.1.split(')').next()?;
+        let parameters = Vec::from_iter(list.split(',').filter_map(|it| words(it.split('[').next()?).last()));
+        for (parameter, actual) in parameters.iter().zip(&actuals).filter(|_| parameters.len() == actuals.len()) {
+            let changes = |text: &str| {
+                let mut rests = text.split(parameter).skip(1).map(str::trim_start);
+                let assigns =
+                    |rest: &str| ["=", "+=", "-=", "*=", "/=", "++", "--"].iter().any(|it| rest.starts_with(it));
+                rests.any(assigns)
+                    || ["++", "--", "&", "swap("].iter().any(|it| text.contains(&format!("{it}{parameter}")))
+            };
+            let known = callee.variables.iter().find(|it| it.expression == *parameter).map(|it| it.content);
+            let lost =
+                caller.variables.iter_mut().find(|it| it.expression == *actual && it.content == Content::Unknown);
+            if let (Some(content @ (Content::Pointer { .. } | Content::Integer(_))), Some(lost)) = (known, lost)
+                && !procedure.children.iter().any(|child| child.any(&mut |it| changes(&it.text)))
+            {
+                lost.content = content;
+            }
+        }
+        Some(())
     }
 
     /// Flang loses track of many dummy arguments. The call's text says which of the caller's variables each one is.

@@ -100,8 +100,11 @@ impl Region {
         };
         let start =
             self.directive(&format!("target data{}", String::from_iter(MAP_TYPES.into_iter().filter_map(clause))));
-        let mut edits =
-            vec![Edit { place: self.place.clone(), position: Position::Before, lines: start, reason: None }];
+        let is_number = |item: &String| {
+            item.rsplit_once("[0:").is_some_and(|(_, it)| it.trim_end_matches(']').parse::<u64>().is_ok())
+        };
+        let reason = self.maps.keys().any(is_number).then(|| "a length that is a number is this run's".into());
+        let mut edits = vec![Edit { place: self.place.clone(), position: Position::Before, lines: start, reason }];
         let wait = if self.nowait { self.directive("taskwait") } else { Vec::new() };
 
         // At one place, what the host is to read comes before what it has written.
