@@ -1,4 +1,4 @@
-// Shared by overhead.c and scaling.c.
+// Shared by programs.c, overhead.c and scaling.c.
 #include <omp.h>
 #include <stdint.h>
 #include <stdio.h>

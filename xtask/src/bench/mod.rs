@@ -4,6 +4,7 @@ mod chart;
 mod check;
 mod overhead;
 mod profile;
+mod programs;
 mod remote;
 mod scaling;
 
@@ -17,6 +18,8 @@ use ferry_tests::{clean_command, libdir, root, target_folder};
 
 #[derive(Subcommand)]
 pub enum Bench {
+    /// Whole programs on ferry, on LLVM's runtime, and built for the host alone
+    Programs(programs::Arguments),
     /// The cost of launches, mappings and routines, on ferry and on LLVM's runtimes
     Overhead(overhead::Arguments),
     /// How time and memory grow with the number of mappings and the size of a mapper
@@ -36,6 +39,7 @@ pub enum Bench {
 impl Bench {
     pub fn run(self) -> Result<()> {
         match self {
+            Self::Programs(arguments) => arguments.run(),
             Self::Overhead(arguments) => arguments.run(),
             Self::Scaling => scaling::run(),
             Self::Profile(arguments) => arguments.run(),
