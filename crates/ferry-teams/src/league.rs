@@ -1,11 +1,11 @@
 //! `teams`. A team is a work item, not a thread: each runs to its end on whichever thread takes it.
 //!
-//! Where the program leaves the number open, a kernel that is one `distribute` loop gets a team for each core. Any other
-//! gets one team, since each team would repeat its code.
+//! Where the program leaves the number open, a kernel that is one `distribute` loop gets a few teams for each core, which
+//! evens out the load. Any other gets one team, since each team would repeat its code.
 //!
-//! Code for a GPU names thousands of teams, which would each get a few iterations. OpenMP does not say which team runs an
-//! iteration, so once a launch has shown that a kernel never asks for its team's number, its teams form a few *runs*, and
-//! the first team of each gets the iterations of them all.
+//! Many teams that each get a few iterations are a waste. OpenMP does not say which team runs an iteration, so once a
+//! launch has shown that a kernel never asks for its team's number, its teams form a few *runs*, and the first team of
+//! each gets the iterations of them all.
 //!
 //! Neither choice depends on timing, so a reduction adds up the same partial results every time. Timing only decides how
 //! many threads share the teams.
@@ -30,6 +30,8 @@ const GRAIN: u64 = MICROSECOND;
 const LONG: u64 = 1000 * MICROSECOND;
 /// Enough pieces for each thread to even out the load.
 const PIECES_PER_THREAD: u32 = 8;
+/// The iterations that make it worth having more than one run for each core, where the program has not asked for that.
+const ITERATIONS_PER_RUN: u64 = 1 << 15;
 
 /// Zero stands for a clause that is not given.
 #[derive(Debug, Clone, Copy, Default)]
@@ -45,6 +47,7 @@ pub struct League<'a> {
     history: Option<&'static History>,
     placement: Option<Placement>,
     pub count: u32,
+    is_count_open: bool,
     /// As many as `count`, unless teams are merged.
     runs: u32,
     /// The work items that the runs are dealt into.
@@ -93,14 +96,16 @@ impl Region<'_> {
 
     #[inline]
     fn count_teams(&self, clauses: TeamsClauses, nteams_var: u32) -> u32 {
-        // A number of threads that is not the limit comes from `num_threads`, and those threads need cores too.
-        let threads = Some(self.threads).filter(|&it| it != clauses.thread_limit && (2..=MODEST_TEAM).contains(&it));
-        match (clauses.num_teams, nteams_var) {
-            (0, 0) => {
-                self.trip_count.min(threads.map_or(self.capacity(), |it| self.capacity() / it).into()).max(1) as u32
-            }
-            (0, count) | (count, _) => count,
+        if let Some(count) = [clauses.num_teams, nteams_var].into_iter().find(|&count| count != 0) {
+            return count;
         }
+        let most = match (self.capacity(), self.threads) {
+            // A number of threads that is not the limit comes from `num_threads`, and those threads need cores too.
+            (capacity, threads @ 2..=MODEST_TEAM) if threads != clauses.thread_limit => capacity / threads,
+            (1, _) => 1,
+            (capacity, _) => capacity.saturating_mul(PIECES_PER_THREAD),
+        };
+        self.trip_count.min(most.into()).max(1) as u32
     }
 }
 
@@ -120,6 +125,7 @@ impl Thread<'_> {
             history: None,
             placement: self.placed(),
             count,
+            is_count_open: clauses.num_teams == 0 && nteams_var == 0,
             runs: count,
             pieces: 1,
             capacity,
@@ -163,7 +169,9 @@ impl League<'_> {
         let (estimate, launcher, start) = (history.estimate(iterations), Launcher::current(), now());
         self.history = Some(history);
         if estimate.is_some() && !history.asks() {
-            self.runs = self.count.min(self.capacity.saturating_mul(PIECES_PER_THREAD));
+            let worthwhile = if self.is_count_open { iterations / ITERATIONS_PER_RUN } else { u64::MAX };
+            let per_thread = worthwhile.min(u32::MAX.into()) as u32 / self.capacity;
+            self.runs = self.count.min(self.capacity.saturating_mul(per_thread.clamp(1, PIECES_PER_THREAD)));
         }
         let (runners, most) = (target_tasks::runners(), self.capacity.min(self.runs));
         let short = estimate.filter(|&ticks| ticks < LONG);

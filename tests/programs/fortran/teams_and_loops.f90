@@ -22,14 +22,14 @@ program teams_and_loops
   do i = 1, n
     thread(i) = omp_get_team_num() * omp_get_num_threads() + omp_get_thread_num()
   end do
-  if (maxval(thread) /= 3) error stop 'without clauses, the loop does not use all threads'
+  if (maxval(thread) < 3) error stop 'without clauses, the loop does not use all threads'
 
   !$omp target teams distribute
   do i = n, 1, -1
     visits(i) = visits(i) + 1
     team(i) = omp_get_team_num()
   end do
-  if (any(visits /= 2) .or. maxval(team) /= 3) error stop 'distribute alone does not use all threads'
+  if (any(visits /= 2) .or. maxval(team) < 3) error stop 'distribute alone does not use all threads'
 
   !$omp target teams distribute num_teams(200)
   do wide = 5000000001_8, 5000000000_8 + n

@@ -140,7 +140,7 @@ RUN(teams_that_are_seen_keep_their_iterations) {
 // env: OMP_NUM_THREADS=3 KMP_TEAMS_THREAD_LIMIT=3
 RUN(only_a_loop_gets_several_teams) {
 #pragma omp target teams distribute
-  for (int i = 0; i < 100; i++) CHECK(omp_get_num_teams() == 3);
+  for (int i = 0; i < 100; i++) CHECK(omp_get_num_teams() == 24);
 #pragma omp target teams
 #pragma omp parallel
   CHECK(omp_get_num_teams() == 1 && omp_get_num_threads() == 3);
