@@ -30,7 +30,7 @@ static void chain_runs_while_the_host_works(void) {
 }
 
 static void ordered_with_host_tasks(void) {
-  int x = 0, go = 0;
+  int x = 0, go = omp_get_num_threads() == 1, seen = 0;
   size_t go_at = (size_t)&go;
   for (int step = 0; step < 60; step += 3) {
 #pragma omp target map(x) depend(inout : x) nowait
@@ -42,7 +42,7 @@ static void ordered_with_host_tasks(void) {
     usleep(200), CHECK(x == step + 1);
 #pragma omp task depend(inout : x) shared(x)
     usleep(200), x += 2;
-    // Making a host task must not have waited for the kernel.
+    // Beside other threads, making a host task must not have waited for the kernel.
     SET(&go);
   }
 #pragma omp target map(x) depend(inout : x)
@@ -52,6 +52,12 @@ static void ordered_with_host_tasks(void) {
 #pragma omp taskwait depend(in : x)
   CHECK(x == 62);
 #pragma omp taskwait
+#pragma omp target map(x) depend(out : x) nowait
+  usleep(2000), x++;
+#pragma omp task depend(in : x) shared(x, seen)
+  seen = x;
+#pragma omp taskwait
+  CHECK(seen == 63);
 }
 
 static void waited_for_by_groups_and_barriers(void) {
@@ -73,9 +79,8 @@ static void waited_for_by_groups_and_barriers(void) {
 
 // run: outside_parallel
 RUN(outside_parallel) {
-  chain_runs_while_the_host_works(), ordered_with_host_tasks(), waited_for_by_groups_and_barriers();
-  // Older versions of libomp cannot tell that the host's tasks are over, and so go on ordering the chain themselves.
-  if (__clang_major__ >= 16) chain_runs_while_the_host_works();
+  for (int round = 0; round < 2; round++)
+    chain_runs_while_the_host_works(), ordered_with_host_tasks(), waited_for_by_groups_and_barriers();
 }
 
 // run: in_parallel

@@ -98,13 +98,17 @@ impl Siblings {
     /// Makes libomp hold back its next task with these dependences for the target tasks that it must follow.
     fn show_to_libomp(&self, records: &[Record]) {
         observer::note_wait();
-        if let Some(tasks) = self.tasks.get().filter(|tasks| tasks.would_delay(dependences(records))) {
-            let stand_in = StandIn::new();
-            tasks.submit(dependences(records), stand_in.completed_by(Box::new(|| {})));
-            let as_writer = |&record: &Record| Record { flags: record.flags.max(Record::INOUT), ..record };
-            stand_in.submit(&records.iter().map(as_writer).collect::<Vec<_>>(), None);
-            self.has_host_tasks.set(true);
+        let Some(tasks) = self.tasks.get().filter(|tasks| tasks.would_delay(dependences(records))) else { return };
+        // In a team of one, libomp has not counted a task that had no unfinished sibling when it was allocated, and
+        // `taskwait` would miss it.
+        if libomp!(omp_get_num_threads()) == 1 {
+            return tasks.wait_for(dependences(records));
         }
+        let stand_in = StandIn::new();
+        tasks.submit(dependences(records), stand_in.completed_by(Box::new(|| {})));
+        let as_writer = |&record: &Record| Record { flags: record.flags.max(Record::INOUT), ..record };
+        stand_in.submit(&records.iter().map(as_writer).collect::<Vec<_>>(), None);
+        self.has_host_tasks.set(true);
     }
 }
 
