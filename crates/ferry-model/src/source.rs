@@ -104,6 +104,12 @@ impl Name {
         self.0.read(|notation, text| (notation.expression)(text))
     }
 
+    /// The text in its compiler's notation, for a quick look.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        self.0.get().map_or(&[], CStr::to_bytes)
+    }
+
     /// Where the variable is declared. The function is not known.
     pub fn declaration(self) -> Option<Position> {
         self.0.read(|notation, text| (notation.declaration)(text))

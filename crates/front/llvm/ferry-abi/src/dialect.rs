@@ -80,6 +80,11 @@ impl Dialects {
         self.0.rcu(|all| Arc::new(all.iter().filter(|it| it.key != key).cloned().collect()));
     }
 
+    /// Whether `address` lies in a registered library, and so is a constant or a static variable.
+    pub(crate) fn holds(&self, address: HostAddr) -> bool {
+        self.0.load().iter().any(|it| it.extent.contains(&address.0))
+    }
+
     /// The dialect of the library that holds `address`. One file may have registered several.
     pub(crate) fn at(&self, address: HostAddr) -> Dialect {
         Dialect::common(self.0.load().iter().filter(|it| it.extent.contains(&address.0)).map(|it| it.dialect))

@@ -10,9 +10,11 @@ mod descriptor;
 mod dialect;
 mod error;
 mod flags;
+mod fortran;
 mod item;
 pub mod layout;
 pub mod notation;
+mod section;
 mod strided;
 
 pub use call::Call;

@@ -9,7 +9,7 @@
 //! | Since 23 | `(32, 2, 32) (4, 3, 8) (0, 4, 1)` | 3 |
 //!
 //! Up to 22 an offset is an index, so the innermost is scaled by the element size. An outer dimension's row size is not
-//! sent: its stride stands in, which is exact unless that dimension has both an offset and a step.
+//! sent. It is the stride divided by the step, which only the item's text has; without `-g` the step is taken for 1.
 
 use ferry_model::{
     ConstructKind, DecodeError, Dimension, HostAddr, HostRange, Item, Items, Location, MAX_DIMENSIONS, Role, Strided,
@@ -20,9 +20,31 @@ use crate::error::malformed;
 use crate::flags::MapType;
 use crate::item::{RawItem, expand};
 use crate::layout::{Mapper, StridedRecord};
+use crate::section::{Bracket, brackets, literal};
 
-/// A size above this is taken for bytes if it can be, and not for a number of records.
-const USUAL_RECORDS: u64 = 8;
+const USE_RECT: &str = "update the enclosing contiguous section, or use omp_target_memcpy_rect";
+
+/// What is known of a strided item besides its records.
+#[derive(Clone, Copy)]
+pub struct Context {
+    pub dialect: Dialect,
+    pub size: SizeMeans,
+    pub location: Location,
+}
+
+/// What an item's size can stand for, up to clang 22.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SizeMeans {
+    Records,
+    InnermostBytes,
+    Either,
+}
+
+#[cold]
+fn refusal(raw: RawItem, why: &str, help: &'static str) -> DecodeError {
+    let name = raw.name.expression().unwrap_or_else(|| "a strided section".into());
+    DecodeError { what: format!("cannot update {name}: {why}"), help }
+}
 
 /// # Safety
 /// `raw` must be an item with `NON_CONTIG` set, of an update that has the items `all`, and `mapper` its mapper.
@@ -32,23 +54,41 @@ pub unsafe fn decode(
     raw: RawItem,
     all: impl Iterator<Item = RawItem> + Clone,
     mapper: Option<Mapper>,
-    dialect: Dialect,
-    at: Location,
+    Context { dialect, size, location }: Context,
 ) -> Result<(), DecodeError> {
     let flags = raw.flags - MapType::NON_CONTIG - MapType::PTR_AND_OBJ;
     let item = Item { index: raw.index, name: raw.name, ..Item::new(HostRange::new(raw.base, 0), flags.decode()) };
-    // SAFETY: the begin of a strided item is its list of records.
-    let found =
-        unsafe { if dialect == Dialect::Since23 { counted_records(raw) } else { search_records(raw, dialect) } };
+    if raw.size == 0 {
+        return Ok(());
+    }
+    let text = raw.name.expression().unwrap_or_default();
+    let brackets = brackets(&text);
+    let sections = Vec::from_iter(brackets.iter().copied().filter(|it| matches!(it, Bracket::Section { .. })));
+    // SAFETY: the begin of a strided item is its list of records, and clang writes one for each section of the text.
+    let found = unsafe {
+        match dialect {
+            Dialect::Since23 => counted_records(raw),
+            _ => search_records(raw, dialect, size, Some(sections.len()).filter(|&rank| rank != 0))?,
+        }
+    };
     let (records, element) = found.ok_or_else(|| malformed("strided update"))?;
+    if records.len() < brackets.len() && !raw.flags.intersects(MapType::PTR_AND_OBJ | MapType::MEMBER_OF) {
+        let mut lost =
+            brackets.iter().skip_while(|it| matches!(it, Bracket::Subscript(index) if literal(index) == Some(0)));
+        if lost.any(|it| matches!(it, Bracket::Subscript(_))) {
+            return Err(refusal(raw, "clang does not send its subscript", "write the subscript as a section: [i:1]"));
+        }
+    }
     if let Some(record) = records.iter().find(|record| (record.count as i64) < 0) {
         items.push(Item { role: Role::Negative, len: (record.count as usize).wrapping_mul(element.size), ..item });
         return Ok(());
     }
-    let offset = element.offset(records);
+    let offset = element
+        .offset(records, &sections)
+        .ok_or_else(|| refusal(raw, "clang does not send the row size, and the step is not a literal", USE_RECT))?;
     if dialect == Dialect::Unknown
         && element.size == 1
-        && offset != (Element { byte_offsets: true, ..element }).offset(records)
+        && Some(offset) != (Element { byte_offsets: true, ..element }).offset(records, &sections)
     {
         return Err(DecodeError {
             what: "clang 22 and 23 mean different bytes by this strided update, and either may have built it".into(),
@@ -67,17 +107,54 @@ pub unsafe fn decode(
     };
     let dimensions = records.iter().rev().map(|r| Dimension { count: r.count as usize, stride: r.stride as usize });
     let shape = Strided::new(first, element.size, dimensions).ok_or_else(|| malformed("strided update"))?;
-    match mapper {
-        None => items.push_strided(item, shape),
-        Some(mapper) => {
-            for run in shape.runs() {
-                let part = RawItem { base: run.begin, begin: run.begin, size: run.len() as i64, flags, ..raw };
-                // SAFETY: each run is an array of the mapper's type.
-                unsafe { expand(items, mapper, part, ConstructKind::Update, at) };
-            }
-        }
-    }
+    // SAFETY: the caller's promise.
+    unsafe { push(items, RawItem { flags, ..raw }, item, shape, mapper, location) };
     Ok(())
+}
+
+/// Clang sends some sections that have a step as if they had none: `x[0:3:k]`, and before version 22 `x[0:3:2]` too.
+/// Says whether `raw` is one of those, and has been decoded.
+///
+/// # Safety
+/// `raw` must be an item of an update that lacks `NON_CONTIG`, and `mapper` its mapper.
+#[cold]
+pub unsafe fn decode_unmarked(
+    items: &mut Items,
+    raw: RawItem,
+    mapper: Option<Mapper>,
+    location: Location,
+) -> Result<bool, DecodeError> {
+    let text = raw.name.expression().unwrap_or_default();
+    let brackets = brackets(&text);
+    let Some((&last, outer)) =
+        brackets.split_last().filter(|_| raw.size > 0 && brackets.iter().any(|it| it.has_gaps()))
+    else {
+        return Ok(false);
+    };
+    let count = if let Bracket::Section { length, .. } = last { literal(length) } else { None };
+    let known = count.zip(last.step()).filter(|&(count, _)| count != 0 && (raw.size as u64).is_multiple_of(count));
+    let Some((count, step)) = known.filter(|_| !outer.iter().any(|it| it.has_gaps())) else {
+        return Err(refusal(raw, "clang does not send its step", USE_RECT));
+    };
+    let element = raw.size as usize / count as usize;
+    let dimension = Dimension { count: count as usize, stride: element.saturating_mul(step as usize) };
+    let shape = Strided::new(raw.begin, element, [dimension]).ok_or_else(|| malformed("strided update"))?;
+    let flags = raw.flags - MapType::PTR_AND_OBJ;
+    let item = Item { index: raw.index, name: raw.name, ..Item::new(HostRange::new(raw.begin, 0), flags.decode()) };
+    // SAFETY: the caller's promise.
+    unsafe { push(items, RawItem { flags, ..raw }, item, shape, mapper, location) };
+    Ok(true)
+}
+
+/// # Safety
+/// `shape` must be made of the elements of `raw`, and `mapper` be its mapper.
+unsafe fn push(items: &mut Items, raw: RawItem, item: Item, shape: Strided, mapper: Option<Mapper>, at: Location) {
+    let Some(mapper) = mapper else { return items.push_strided(item, shape) };
+    for run in shape.runs() {
+        let part = RawItem { base: run.begin, begin: run.begin, size: run.len() as i64, ..raw };
+        // SAFETY: each run is an array of the mapper's type.
+        unsafe { expand(items, mapper, part, ConstructKind::Update, at) };
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -95,15 +172,15 @@ impl Element {
         }
     }
 
-    /// The distance from the array's start to the section's first element.
-    fn offset(self, records: &[StridedRecord]) -> usize {
-        records.iter().enumerate().fold(0, |sum: usize, (index, record)| {
+    /// The distance from the array's start to the section's first element. `sections` is empty without `-g`.
+    fn offset(self, records: &[StridedRecord], sections: &[Bracket<'_>]) -> Option<usize> {
+        records.iter().enumerate().try_fold(0, |sum: usize, (index, record)| {
             let unit = match index + 1 == records.len() {
-                _ if self.byte_offsets => 1,
+                _ if self.byte_offsets || record.offset == 0 => 1,
                 true => self.size,
-                false => record.stride as usize,
+                false => (record.stride / sections.get(index).map_or(Some(1), |section| section.step())?) as usize,
             };
-            sum.wrapping_add((record.offset as usize).wrapping_mul(unit))
+            Some(sum.wrapping_add((record.offset as usize).wrapping_mul(unit)))
         })
     }
 }
@@ -122,37 +199,42 @@ unsafe fn counted_records<'a>(raw: RawItem) -> Option<(&'a [StridedRecord], Elem
     Some((records, Element::of_closing(closing, dialect)?))
 }
 
-/// As [`counted_records`], up to clang 22.
+/// As [`counted_records`], up to clang 22. `known_rank` is what the item's text says.
 ///
-/// The item's size should be the number of records. When the innermost length is a variable, clang leaves that
-/// dimension's size in bytes there instead, so the closing record is the first that agrees with either reading.
+/// A first element of a row, `[0:1]`, looks like a closing record. Without a text, the list ends at the first such
+/// record that agrees with the item's size. Nothing is read past a record that may be the last.
 ///
 /// # Safety
-/// The item's begin must be a list of records with a closing one, on the stack.
-unsafe fn search_records<'a>(raw: RawItem, dialect: Dialect) -> Option<(&'a [StridedRecord], Element)> {
+/// The item's begin must be a list of records with a closing one, and of `known_rank` others.
+unsafe fn search_records<'a>(
+    raw: RawItem,
+    dialect: Dialect,
+    means: SizeMeans,
+    known_rank: Option<usize>,
+) -> Result<Option<(&'a [StridedRecord], Element)>, DecodeError> {
     let (first, size) = (raw.begin.as_ptr::<StridedRecord>(), raw.size as u64);
-    (1..=MAX_DIMENSIONS).find_map(|rank| {
-        // SAFETY: no record before the closing one ends the list, and the search stops at that one.
+    let (may_count, may_be_bytes) = (means != SizeMeans::InnermostBytes, means != SizeMeans::Records);
+    for rank in known_rank.map_or(1..=MAX_DIMENSIONS, |rank| rank..=rank) {
+        // SAFETY: no earlier record has ended the list.
         let (records, closing) = unsafe { (std::slice::from_raw_parts(first, rank), *first.add(rank)) };
-        let (element, innermost) = (Element::of_closing(closing, dialect)?, records[rank - 1]);
-        let counted = size == rank as u64 + 1;
-        let as_bytes = size == innermost.count.wrapping_mul(element.size as u64);
-        // A dimension of one element, or one of bytes, looks like a closing record. Where the size fits both readings,
-        // only the next record tells. Past the list's end, that is other memory of the compiled code's frame.
-        let fits_more = (rank as u64 + 2..=USUAL_RECORDS).contains(&size) || size == element.size as u64;
-        let doubtful = fits_more && (!counted || element.byte_offsets);
-        // SAFETY: the next record is either the list's own, or lies in the stack frame that holds the list.
-        let goes_on = || doubtful && unsafe { first.add(rank + 1).read_volatile() }.lies_within(closing.stride);
-        ((counted || as_bytes) && !goes_on()).then_some((records, element))
-    })
-}
-
-impl StridedRecord {
-    /// Whether this can be the next dimension inside a row of at most `bytes`.
-    fn lies_within(self, bytes: u64) -> bool {
-        let reach = self.count.wrapping_sub(1).saturating_mul(self.stride).saturating_add(self.offset);
-        (1..=bytes).contains(&self.stride) && reach < bytes
+        let Some(element) = Element::of_closing(closing, dialect) else { continue };
+        if known_rank.is_some() || may_count && size == rank as u64 + 1 {
+            return Ok(Some((records, element)));
+        }
+        let StridedRecord { offset, count, stride } = records[rank - 1];
+        if may_be_bytes && size == count.wrapping_mul(closing.stride) {
+            // `m[0:2][i:n:2]` with `n` of 1 has the records with which `m[0:2][i:1][0:1][0:n]` starts.
+            if rank > 1 && count == 1 && offset != 0 && stride != closing.stride {
+                return Err(refusal(raw, "clang does not send its number of dimensions", "build with -g"));
+            }
+            return Ok(Some((records, element)));
+        }
+        let counts_more = may_count && (rank as u64 + 2..=MAX_DIMENSIONS as u64 + 1).contains(&size);
+        if !(counts_more || may_be_bytes && size <= closing.stride) {
+            break;
+        }
     }
+    Ok(None)
 }
 
 /// The base of a member is its struct, and the member's own address is not sent. The parent item spans the first
@@ -186,13 +268,17 @@ mod tests {
 
     /// The runs of one strided item, as (offset, length).
     fn runs_in(dialect: Dialect, size: i64, records: &[[u64; 3]]) -> Result<Vec<(usize, usize)>, DecodeError> {
-        let frame = [records, &[[0; 3]]].concat();
-        let (base, begin, flags) = (HostAddr(BASE), HostAddr::of(frame.as_ptr()), MapType::TO | MapType::NON_CONTIG);
+        let (base, begin, flags) = (HostAddr(BASE), HostAddr::of(records.as_ptr()), MapType::TO | MapType::NON_CONTIG);
         let (raw, mut items) =
             (RawItem { index: 0, base, begin, size, flags, name: Default::default() }, Items::default());
+        let context = Context { dialect, size: SizeMeans::Either, location: Location::default() };
         // SAFETY: the records are live, and an update reads no host data.
-        unsafe { decode(&mut items, raw, std::iter::once(raw), None, dialect, Location::default()) }?;
-        Ok(items.strided(&items[0]).runs().map(|run| (run.begin.0 - BASE, run.len())).collect())
+        unsafe { decode(&mut items, raw, std::iter::once(raw), None, context) }?;
+        Ok(items
+            .iter()
+            .flat_map(|item| items.strided(item).runs())
+            .map(|run| (run.begin.0 - BASE, run.len()))
+            .collect())
     }
 
     fn runs(size: i64, records: &[[u64; 3]]) -> Vec<(usize, usize)> {

@@ -34,6 +34,7 @@ fn enter(device: i64, clauses: &Clauses) {
 #[inline(never)]
 fn exit(device: i64, clauses: &Clauses) {
     on_device(device, *clauses, |binding| binding.exit(clauses));
+    clauses.free_answers();
 }
 
 #[inline(always)]
