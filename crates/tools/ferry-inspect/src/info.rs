@@ -16,10 +16,17 @@ bitflags::bitflags! {
         const TRANSFERS = 0x20;
         /// Items without a device copy.
         const ABSENT = 0x40;
+        /// Lines end in LLVM's words for their event. A number asks for this, as scripts written for LLVM give one.
+        const LLVM = 1 << 31;
     }
 }
 
 impl Info {
+    pub fn from_mask(bits: u32) -> Self {
+        let info = Self::from_bits_truncate(bits) - Self::LLVM;
+        if info.is_empty() { info } else { info | Self::LLVM }
+    }
+
     /// Reads numbers and lower-case words, separated by commas, bars, plus signs or spaces.
     pub fn parse(text: &str) -> Option<Self> {
         text.split([',', '|', '+', ' ']).filter(|part| !part.is_empty()).try_fold(Self::empty(), |info, part| {
@@ -28,8 +35,8 @@ impl Info {
                 None => part.parse(),
             };
             let more = match (number, part) {
-                (Ok(bits), _) => Self::from_bits_truncate(bits as u32),
-                (_, "all") => Self::all(),
+                (Ok(bits), _) => Self::from_mask(bits as u32),
+                (_, "all") => Self::all() - Self::LLVM,
                 (_, "none") => Self::empty(),
                 (_, word) => Self::from_name(&word.to_ascii_uppercase())?,
             };
@@ -41,8 +48,8 @@ impl Info {
 #[test]
 fn numbers_and_words_are_read() {
     assert_eq!(Info::parse("-1"), Some(Info::all()));
-    assert_eq!(Info::parse("4294967295"), Info::parse("all"));
-    assert_eq!(Info::parse("0x30"), Info::parse("transfers, kernels"));
-    assert_eq!(Info::parse("table|1"), Some(Info::TABLE | Info::ARGUMENTS));
+    assert_eq!(Info::parse("4294967295"), Info::parse("all, llvm"));
+    assert_eq!(Info::parse("0x30"), Info::parse("transfers, kernels, llvm"));
+    assert_eq!(Info::parse("table|1"), Some(Info::TABLE | Info::ARGUMENTS | Info::LLVM));
     assert_eq!(Info::parse("maybe"), None);
 }

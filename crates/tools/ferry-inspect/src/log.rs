@@ -69,8 +69,37 @@ impl Observer for Log {
             _ => return,
         };
         let place = location.position().map_or_else(String::new, |position| format!("{position}: "));
-        print(format_args!("device {device}: {place}{text}"));
+        let (line, more) = text.split_at(text.find('\n').unwrap_or(text.len()));
+        let llvm = wants(Info::LLVM).then(|| llvm_phrase(event)).flatten().map(|it| format!(" [{it}]"));
+        print(format_args!("device {device}: {place}{line}{}{more}", llvm.unwrap_or_default()));
     }
+}
+
+/// How LLVM's log starts its line for `event`, with the fields that scripts add up.
+fn llvm_phrase(event: Event<'_>) -> Option<String> {
+    let entry = |words: &str, mapping: MappingView| {
+        let name = mapping.name.expression().unwrap_or_else(|| "unknown".into());
+        format!("{words} HstPtrBegin={}, Size={}, Name={name}", mapping.host.begin, mapping.host.len())
+    };
+    Some(match event {
+        Event::Begin(ConstructKind::Target, _) => "Entering OpenMP kernel".into(),
+        Event::Begin(ConstructKind::Enter, _) => "Entering OpenMP data region".into(),
+        Event::Begin(ConstructKind::Exit, _) => "Exiting OpenMP data region".into(),
+        Event::Begin(ConstructKind::Update, _) => "Updating data within the OpenMP data region".into(),
+        Event::Created(mapping) => entry("Creating new map entry with", mapping),
+        Event::Removed(mapping) => entry("Removing map entry with", mapping),
+        Event::Found(mapping) => entry("Mapping exists with", mapping),
+        Event::Copy { motion, item, host, device, len } => {
+            let way = match motion {
+                Motion::ToDevice => format!("host to device, HstPtr={host}, TgtPtr={device}"),
+                Motion::FromDevice => format!("device to host, TgtPtr={device}, HstPtr={host}"),
+            };
+            let name = item.name.expression().unwrap_or_else(|| "unknown".into());
+            format!("Copying data from {way}, Size={len}, Name={name}")
+        }
+        Event::Launch { kernel, .. } => format!("Launching kernel {kernel}"),
+        _ => return None,
+    })
 }
 
 fn name(item: &Item) -> String {

@@ -62,7 +62,7 @@ pub extern "C" fn tgt_pause_resource(_kind: c_int, number: c_int) -> c_int {
 }
 
 pub extern "C" fn __tgt_set_info_flag(bits: u32) {
-    process::set_info(Info::from_bits_truncate(bits));
+    process::set_info(Info::from_mask(bits));
 }
 
 /// Returns 1 if there was a device to describe.
