@@ -142,6 +142,11 @@ pub fn on_ferry(
             override_search_path(&mut command, &loader, program, &libdir, &libraries)?;
         }
     }
+    // A library that is opened later may have a `DT_RPATH` that leads to LLVM's runtime. It binds to ferry all the same
+    // if that is loaded first.
+    if !libraries.iter().any(NeededLibrary::is_libomptarget) {
+        command.env("LD_PRELOAD", joined([inherited("LD_PRELOAD"), libdir.join(SONAMES[0]).into()]));
+    }
     // A script, a launcher or an interpreter may go on to run code of either family.
     if libraries.iter().any(NeededLibrary::is_libgomp) || !libraries.iter().any(NeededLibrary::is_libomptarget) {
         preload_gnu(&mut command, &libdir);

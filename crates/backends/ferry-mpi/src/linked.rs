@@ -24,22 +24,14 @@ fn raw(request: &mut Request) -> *mut MPI_Request {
     std::ptr::from_mut(request).cast()
 }
 
-/// Threads take turns, which is `Serialized`. For that level Open MPI 4 locks against calls that overlap, which adds
-/// about 60 ns to a message. That matters only within one host, so only there is it told `Single`, which the standard
-/// does not allow with several threads.
-fn thread_level() -> Threading {
-    let is_open_mpi_4 = mpi::environment::library_version().is_ok_and(|name| name.starts_with("Open MPI v4."));
-    let [ranks, local_ranks] = ["OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"].map(std::env::var_os);
-    if is_open_mpi_4 && ranks.is_some() && ranks == local_ranks { Threading::Single } else { Threading::Serialized }
-}
-
 unsafe extern "C" fn start() -> c_int {
     extern "C" fn note_exit() {
         EXIT_HANDLERS_HAVE_RUN.store(true, Relaxed);
     }
     // SAFETY: the handler stays valid, because the library is never unloaded.
     unsafe { libc::atexit(note_exit) };
-    let wanted = thread_level();
+    // Any thread may offload, and threads take turns with MPI.
+    let wanted = Threading::Serialized;
     let Some((universe, threading)) = mpi::initialize_with_threading(wanted) else { return 0 };
     let size = universe.world().size();
     // Dropping it would finalise MPI.
