@@ -147,6 +147,32 @@ fn run_overrides_a_search_path_in_the_program() {
 }
 
 #[test]
+fn run_overrides_a_search_path_in_a_library_that_is_opened_later() {
+    let rpath = format!("-Wl,--disable-new-dtags,-rpath,{}", LLVM.libdir.display());
+    let library = build(&LLVM, "with-rpath.so", &["-DPLUGIN", "-fPIC"], &["-fPIC", "-shared", &rpath]);
+    let host = build_plain("opener", include_str!("../programs/command/interpreter.c"), &[]);
+    assert_eq!(output(command(&["run"]).arg(host).arg(library)).unwrap(), "1/1 2/2 1/3 2/4 ");
+}
+
+#[test]
+fn a_kernel_uses_the_device_variable_of_another_file_whichever_starts_first() {
+    let source = root().join("tests/programs/command/extern_variable.c");
+    let words = |words: &[&str]| Vec::from_iter(words.iter().map(|word| word.to_string()));
+    let (library, program) = (scratch("extern.so"), scratch("extern"));
+    for (in_library, in_program, devices) in
+        [("-DDEFINES", "-w", &["cpu", "isolated"][..]), ("-w", "-DDEFINES", &["cpu"])]
+    {
+        let link = words(&["-shared", "-fPIC", "-Xoffload-linker", "-zundefs"]);
+        LLVM.build(&source, &library, &words(&["-DPLUGIN", "-fPIC", in_library]), &link).unwrap();
+        let link = words(&[library.to_str().unwrap(), "-Xoffload-linker", "-zundefs"]);
+        LLVM.build(&source, &program, &words(&[in_program]), &link).unwrap();
+        for device in devices {
+            output(command(&["run", "--device", device]).arg(&program).env("OMP_TARGET_OFFLOAD", "mandatory")).unwrap();
+        }
+    }
+}
+
+#[test]
 fn run_refuses_a_runtime_that_it_cannot_replace() {
     let text = r#"__attribute__((section("llvm_offload_entries"), used, retain)) long entry[7];
                   void __tgt_register_lib(void *descriptor) {}

@@ -10,8 +10,8 @@ use ferry_tests::root;
 use ferry_tests::toolchain::{Llvm, NEWEST, UNSTABLE, tested_versions};
 use libtest_mimic::{Arguments, Trial};
 
-const SUBJECTS: [&str; 8] =
-    ["compilers", "mapping", "regions", "errors", "process", "interface", "lifetime", "messages"];
+const SUBJECTS: [&str; 9] =
+    ["compilers", "mapping", "regions", "errors", "process", "dropin", "interface", "lifetime", "messages"];
 
 fn build_and_run(case: &Case, llvm: &Llvm) -> Result<()> {
     let folder = tempfile::tempdir()?;

@@ -8,8 +8,20 @@ use ferry_tests::nvidia::Toolchain;
 use ferry_tests::toolchain::{Llvm, tested_versions};
 use ferry_tests::{cargo, output, root, target_folder};
 
-const PACKAGES: [&str; 9] =
-    ["shellcheck", "chromium", "g++", "gfortran", "flang-22", "libopenmpi-dev", "cmake", "make", "pkgconf"];
+const PACKAGES: [&str; 12] = [
+    "gdb",
+    "linux-perf",
+    "valgrind",
+    "shellcheck",
+    "chromium",
+    "g++",
+    "gfortran",
+    "flang-22",
+    "libopenmpi-dev",
+    "cmake",
+    "make",
+    "pkgconf",
+];
 
 pub fn run() -> Result<()> {
     add_linters()?;

@@ -4,6 +4,7 @@
 //! called. If the directive has a cached plan that still holds, that is run. Otherwise it is decoded and decided.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ferry_device::DeviceAddr;
 use ferry_model::{Construct, ConstructKind, Directive, HostAddr, HostRange, Location, MapFlags, Position};
@@ -33,11 +34,15 @@ pub struct DeviceBinding {
 impl DeviceBinding {
     pub fn new(environment: &Arc<Environment>) -> Result<Self> {
         let (thread, (kernels, cursor)) = (environment.thread_queue()?, Default::default());
+        if environment.bindings.fetch_add(1, Relaxed) != 0 {
+            environment.contended.store(true, Relaxed);
+        }
         Ok(Self { environment: Arc::clone(environment), thread, kernels, cursor })
     }
 
     /// Leaves the queue to the next thread that needs one, and frees what the cached plans keep.
     pub fn retire(self) {
+        self.environment.bindings.fetch_sub(1, Relaxed);
         self.environment.recycle(self.thread);
     }
 

@@ -39,8 +39,10 @@ pub struct Environment {
     pub(crate) unified: AtomicBool,
     /// The generation of the registry whose images are all loaded here.
     pub(crate) loaded: AtomicU64,
-    /// Whether a thread has ever had to wait for another's transfer.
+    /// Whether a region lets other threads at its new mappings while its kernel runs.
     pub(crate) contended: AtomicBool,
+    /// The threads that are bound to the device.
+    pub(crate) bindings: AtomicUsize,
     /// The split transfers that are under way.
     pub(crate) splits: AtomicUsize,
     watched_queues: AtomicU32,
@@ -70,12 +72,13 @@ impl Environment {
             number,
             info: device.info().clone(),
             pool: CachePadded::new(Pool::new(Arc::clone(&device), options.pool)),
+            contended: AtomicBool::new(device.waits_cheaply()),
             device,
             options,
             observers,
             unified: AtomicBool::new(false),
             loaded: AtomicU64::new(0),
-            contended: AtomicBool::new(false),
+            bindings: AtomicUsize::new(0),
             splits: AtomicUsize::new(0),
             watched_queues: AtomicU32::new(0),
             table: CachePadded::new(ReadMostly::new(Table::default())),

@@ -13,7 +13,7 @@ use crate::environment::{Environment, ThreadQueue, discard};
 use crate::registry::State;
 use crate::runtime::Runtime;
 use crate::sync::{self, WriteGuard};
-use crate::table::{Counts, Lifetime, MappingId, Table};
+use crate::table::{Counts, MappingId, Table};
 
 /// The locks of a runtime. The parent releases them by dropping this.
 pub struct Frozen<'a> {
@@ -61,7 +61,7 @@ impl<'a> FrozenEnvironment<'a> {
         self.table.forget_readers();
         self.splits.store(0, Relaxed);
         let table = &mut *self.table;
-        let orphaned = |&id: &MappingId| table[id].lifetime == Lifetime::Region || table[id].ends_after(Counts::ZERO);
+        let orphaned = |&id: &MappingId| table[id].is_temporary() || table[id].ends_after(Counts::ZERO);
         let orphans: Vec<_> = table.ids().filter(orphaned).collect();
         let copying: Vec<_> = table.ids().filter(|&id| table[id].is_being_copied()).collect();
         copying.into_iter().for_each(|id| table[id].forget_transfers());

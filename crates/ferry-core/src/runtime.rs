@@ -13,6 +13,7 @@ use crate::environment::{Environment, Options};
 use crate::error::{Fault, Result};
 use crate::event::Observers;
 use crate::registry::{LibraryKey, Registry, State, best_image};
+use crate::selector::{Selector, Traits};
 
 /// A back end, and what it found once an image asked for it.
 struct Source {
@@ -28,8 +29,9 @@ pub struct Runtime {
     /// The generation of the registry for which devices have been sought.
     discovered: AtomicU64,
     /// Numbers never change: a library that is loaded later can only add devices.
-    environments: [OnceLock<Arc<Environment>>; DeviceNum::LIMIT],
+    environments: Arc<[OnceLock<Arc<Environment>>; DeviceNum::LIMIT]>,
     count: AtomicUsize,
+    available: Option<Selector>,
 }
 
 impl Runtime {
@@ -43,9 +45,23 @@ impl Runtime {
             observers,
             registry: Registry::default(),
             discovered: AtomicU64::new(0),
-            environments: [const { OnceLock::new() }; DeviceNum::LIMIT],
+            environments: Arc::new([const { OnceLock::new() }; DeviceNum::LIMIT]),
+            available: None,
             count: AtomicUsize::new(0),
         }
+    }
+
+    /// Uses only the devices that `selector` picks, in its order.
+    pub fn with_available(self, selector: Option<Selector>) -> Self {
+        Self { available: selector, ..self }
+    }
+
+    /// The number of the first device that `selector` picks.
+    pub fn first_selected(&self, selector: &Selector) -> Option<usize> {
+        self.device_count();
+        let state = self.registry.lock();
+        let devices: Vec<_> = self.environments().map(|environment| traits(environment.device(), &state)).collect();
+        selector.select(&devices).first().copied()
     }
 
     pub fn observers(&self) -> &Observers {
@@ -160,6 +176,9 @@ impl Runtime {
         }
         let unclaimed = state.images().filter(|image| !self.sources.iter().any(|source| source.backend.claims(image)));
         reasons.extend(unclaimed.map(|image| no_backend(image.format)));
+        if reasons.is_empty() && self.available.is_some() && state.images().next().is_some() {
+            reasons.push(DeviceError::with_help("OMP_AVAILABLE_DEVICES picks no device", "`ferry devices` lists them"));
+        }
         reasons.dedup();
         reasons
     }
@@ -176,18 +195,36 @@ impl Runtime {
         }
         let state = self.registry.lock();
         let found = self.sources.iter().filter_map(|source| source.devices.get()?.as_ref().ok()).flatten();
-        for device in found.filter(|device| suitability(&***device, state.images(), &state).is_ok()) {
+        let mut usable: Vec<_> =
+            found.filter(|device| suitability(&***device, state.images(), &state).is_ok()).collect();
+        if let Some(selector) = &self.available {
+            let devices: Vec<_> = usable.iter().map(|device| traits(&***device, &state)).collect();
+            usable = selector.select(&devices).into_iter().map(|index| usable[index]).collect();
+        }
+        for device in usable {
             let number = self.count.load(Relaxed);
             if number < DeviceNum::LIMIT && !self.environments().any(|known| Arc::ptr_eq(&known.device, device)) {
                 let (device, observers) = (Arc::clone(device), Arc::clone(&self.observers));
                 let environment = Environment::new(DeviceNum(number as u32), device, self.options, observers);
                 environment.unified.store(state.requires.contains(Requires::UNIFIED_SHARED_MEMORY), Relaxed);
+                // CPU devices draw on one memory.
+                let all = Arc::downgrade(&self.environments);
+                environment.pool.set_relief(move || {
+                    let Some(all) = all.upgrade() else { return };
+                    let others = all.iter().map_while(OnceLock::get).filter(|other| other.number.index() != number);
+                    others.for_each(|other| other.pool.relieve());
+                });
                 self.environments[number].get_or_init(|| Arc::new(environment));
                 self.count.store(number + 1, Release);
             }
         }
         self.discovered.fetch_max(generation, Release);
     }
+}
+
+fn traits<'a>(device: &'a dyn Device, state: &State) -> Traits<'a> {
+    let is_cpu = best_image(device, state.images()).is_ok_and(|image| image.format == ImageFormat::X86_64);
+    Traits { is_cpu, uid: &device.info().uid }
 }
 
 fn no_backend(format: ImageFormat) -> DeviceError {

@@ -23,6 +23,8 @@ pub struct Bindings {
 
 impl Default for Bindings {
     fn default() -> Self {
+        // libomp computes with floating point when it starts, and ferry may be what starts it.
+        ferry_sys::float::keeping_flags(policy::default_device);
         Self { runtime: runtime(), ready: (0, 0), latest: None, others: Vec::new() }
     }
 }

@@ -10,6 +10,7 @@ mod allocator;
 pub mod bindings;
 pub mod caller;
 pub mod copies;
+mod default_device;
 mod exit_profile;
 pub mod host_blocks;
 pub mod memory;

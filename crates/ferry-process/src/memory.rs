@@ -83,7 +83,7 @@ pub extern "C" fn llvm_omp_target_dynamic_shared_alloc() -> HostAddr {
 
 pub use self::llvm_omp_target_dynamic_shared_alloc as llvm_omp_get_dynamic_shared;
 
-/// `reveals` says that the program gets the address.
+/// `reveals` says that the program gets the address. Under unified shared memory that is the host's, if nothing is mapped.
 fn mapped_address(host: HostAddr, device: c_int, reveals: bool) -> Result<Option<DeviceAddr>> {
     let unchanged = DeviceAddr::from_host(host);
     let environment = match policy::device(device)? {
@@ -92,7 +92,7 @@ fn mapped_address(host: HostAddr, device: c_int, reveals: bool) -> Result<Option
         None => return Ok(Some(unchanged)),
     };
     let mapped = with_bindings(|bindings| bindings.to(environment).map(|it| it.mapped_address(host, reveals)))?;
-    Ok(mapped.or(environment.shares_host_memory().then_some(unchanged)))
+    Ok(mapped.or((reveals && environment.shares_host_memory()).then_some(unchanged)))
 }
 
 pub extern "C" fn omp_target_is_present(host: HostAddr, device: c_int) -> c_int {

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ferry_core::{Environment, Error, Fault, Result};
 use ferry_inspect::print;
 use ferry_model::{DecodeError, HostAddr, Location};
+use ferry_sys::float::keeping_flags;
 
 pub use crate::process::device_count;
 use crate::process::{self, Offload, offload, runtime};
@@ -19,7 +20,7 @@ const MINUS_ONE: c_int = -1;
 pub type Target = Option<&'static Arc<Environment>>;
 
 #[inline(always)]
-fn default_device() -> c_int {
+pub fn default_device() -> c_int {
     ferry_libomp::omp_get_default_device().map_or(0, |get| get())
 }
 
@@ -38,7 +39,7 @@ fn unready_device(number: c_int) -> Result<Target> {
     let count = device_count();
     match usize::try_from(number) {
         Ok(number) if number < count => {
-            if ferry_ompt::connect() {
+            if keeping_flags(ferry_ompt::connect) {
                 runtime().observers().refresh();
             }
             runtime().environment(number).inspect(|environment| stop_before_driver(environment)).map(Some)

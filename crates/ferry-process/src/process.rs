@@ -2,13 +2,15 @@
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use ferry_core::{Frozen, Observer, Runtime};
 use ferry_inspect::{Info, Log, print, table_text};
 use ferry_ompt::Ompt;
 use ferry_profile::{Profiler, Unwinder};
-use ferry_setup::Settings;
+use ferry_setup::{DefaultDevice, Settings};
+use ferry_sys::float::keeping_flags;
 
 use crate::caller::{caller, callers};
 use crate::{exit_profile, host_blocks};
@@ -16,6 +18,9 @@ use crate::{exit_profile, host_blocks};
 struct Process {
     runtime: Runtime,
     log: Arc<Log>,
+    /// Whether `default_choice` is still to be applied.
+    lacks_default: AtomicBool,
+    default_choice: Option<DefaultDevice>,
     profiler: Option<Arc<Profiler>>,
 }
 
@@ -23,12 +28,12 @@ static PROCESS: OnceLock<Process> = OnceLock::new();
 
 #[inline(always)]
 fn process() -> &'static Process {
-    PROCESS.get_or_init(|| start(|_| {}))
+    PROCESS.get_or_init(|| keeping_flags(|| start(|_| {})))
 }
 
 /// Makes the runtime, unless it exists, from settings that the front end has adjusted.
 pub fn start_with(adjust: impl FnOnce(&mut Settings)) {
-    PROCESS.get_or_init(|| start(adjust));
+    PROCESS.get_or_init(|| keeping_flags(|| start(adjust)));
 }
 
 #[inline(always)]
@@ -51,7 +56,7 @@ fn start(adjust: impl FnOnce(&mut Settings)) -> Process {
     // Only now, since the handlers need the runtime, and starting MPI may fork.
     // SAFETY: the handlers stay valid, because the library is never unloaded.
     unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork_in_parent), Some(after_fork_in_child)) };
-    Process { runtime, log, profiler }
+    Process { runtime, log, lacks_default: AtomicBool::new(true), default_choice: settings.default_device, profiler }
 }
 
 /// `OMP_TARGET_OFFLOAD`.
@@ -67,7 +72,8 @@ pub fn offload() -> Offload {
     // Asking libomp may enter the dynamic loader, so threads race to it instead of waiting for each other.
     *POLICY.get().unwrap_or_else(|| {
         let variable = std::env::var("OMP_TARGET_OFFLOAD").unwrap_or_default().trim().to_lowercase();
-        let policy = match (ferry_libomp::__kmpc_get_target_offload().map(|get| get()), &*variable) {
+        let asked = ferry_libomp::__kmpc_get_target_offload().map(|get| keeping_flags(|| get()));
+        let policy = match (asked, &*variable) {
             (Some(0), _) | (None, "disabled") => Offload::Disabled,
             (Some(2), _) | (None, "mandatory") => Offload::Mandatory,
             _ => Offload::Default,
@@ -89,6 +95,12 @@ pub fn wants_callers() -> bool {
 /// A process leaves a profile once it has offload code of its own.
 pub fn arm_profiler() {
     process().profiler.iter().for_each(exit_profile::arm);
+}
+
+pub fn choose_default_device() {
+    if let Some(choice) = process().default_choice.as_ref().filter(|_| process().lacks_default.swap(false, Relaxed)) {
+        crate::default_device::apply(choice);
+    }
 }
 
 pub fn set_info(info: Info) {

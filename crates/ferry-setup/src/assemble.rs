@@ -59,9 +59,10 @@ impl Settings {
         log.set_info(self.info);
         observers.insert(0, Arc::clone(&log) as _);
         if self.check {
-            return (self.checked_runtime(observers), log);
+            return (self.checked_runtime(observers).with_available(self.available.clone()), log);
         }
-        (Runtime::new(self.backends(), self.core, Arc::new(Observers::new(observers))), log)
+        let runtime = Runtime::new(self.backends(), self.core, Arc::new(Observers::new(observers)));
+        (runtime.with_available(self.available.clone()), log)
     }
 }
 

@@ -10,4 +10,4 @@ mod settings;
 
 pub use ferry_check_probe::{note_host_fallback, task_observer};
 pub use serve::serve;
-pub use settings::{DeviceKind, Settings};
+pub use settings::{DefaultDevice, DeviceKind, Settings};

@@ -1,9 +1,10 @@
 //! The variables that configure the runtime. `docs/settings.md` lists each of them, and a test holds it to that.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ferry_core::{Options, Refcount};
+use ferry_core::{Options, Refcount, Selector};
 use ferry_cpu::{CpuOptions, Imports};
 use ferry_cuda::{CudaOptions, GeometryOptions};
 use ferry_device::DeviceNum;
@@ -35,10 +36,33 @@ impl DeviceKind {
     }
 }
 
+/// The value of `OMP_DEFAULT_DEVICE`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum DefaultDevice {
+    /// libomp reads this form itself.
+    Number,
+    Initial,
+    Invalid,
+    First(Selector),
+}
+
+impl DefaultDevice {
+    fn parse(text: &str) -> Option<Self> {
+        match text {
+            "initial" => Some(Self::Initial),
+            "invalid" => Some(Self::Invalid),
+            _ if text.parse::<i64>().is_ok() => Some(Self::Number),
+            _ => Selector::parse(text).map(Self::First),
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Settings {
     /// `None` uses every kind that the program has an image for.
     pub device: Option<DeviceKind>,
+    pub available: Option<Selector>,
+    pub default_device: Option<DefaultDevice>,
     /// Whether `ferry run` gives each MPI rank of a host its own default device.
     pub device_per_rank: bool,
     pub info: Info,
@@ -66,6 +90,16 @@ impl Settings {
         let cpu = cpu_options(&mut read);
         let settings = Self {
             device: read.choice("FERRY_DEVICE", &DEVICE_KINDS),
+            available: read.value(
+                "OMP_AVAILABLE_DEVICES",
+                "a list of numbers or traits, such as kind(gpu)",
+                Selector::parse,
+            ),
+            default_device: read.value(
+                "OMP_DEFAULT_DEVICE",
+                "a number, initial, invalid or a trait",
+                DefaultDevice::parse,
+            ),
             device_per_rank: read.switch("FERRY_DEVICE_PER_RANK").unwrap_or(false),
             info: read.value("LIBOMPTARGET_INFO", info_words, Info::parse).unwrap_or_default(),
             core: core_options(&mut read),
@@ -109,8 +143,20 @@ fn cpu_options(read: &mut Reader<'_>) -> CpuOptions {
         copy_threads: read.number("FERRY_COPY_THREADS", 1..=MOST_COPY_THREADS),
         team_threads: read.number("KMP_TEAMS_THREAD_LIMIT", 1..=C_INT_MAX),
         zero_copy: read.switch("FERRY_ZERO_COPY").unwrap_or(false),
+        image_folder: image_folder(read).map(|folder| &*Box::<Path>::leak(folder.into())),
         imports: Imports { bind: ferry_kmp::bind_import, loaded: ferry_kmp::image_loaded },
     }
+}
+
+/// `perf` and Valgrind read symbols only from files that have a name. Each leaves a mark in its program's environment.
+fn image_folder(read: &Reader<'_>) -> Option<PathBuf> {
+    let is_valgrind = || read.path("LD_PRELOAD").is_some_and(|list| list.to_string_lossy().contains("/vgpreload_"));
+    read.path("FERRY_IMAGE_FOLDER").or_else(|| {
+        let cache = || read.path("XDG_CACHE_HOME").or_else(|| Some(read.path("HOME")?.join(".cache")));
+        let folder = (read.path("PERF_BUILDID_DIR").is_some() || is_valgrind()).then(cache)??.join("ferry/images");
+        // Nobody has asked for it, so a folder that will not do must not stop the program.
+        ferry_sys::files::make_folder_for_code(&folder).then_some(folder)
+    })
 }
 
 fn cuda_options(read: &mut Reader<'_>, copy_threads: Option<usize>) -> CudaOptions {

@@ -2,9 +2,11 @@
 
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::os::fd::FromRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// A file without a name, which `exec` closes. Tools show it as `label`.
@@ -16,6 +18,60 @@ pub fn in_memory(label: &CStr) -> std::io::Result<File> {
         match [libc::MFD_EXEC, 0].into_iter().map(create).find(|&descriptor| descriptor >= 0) {
             Some(descriptor) => Ok(File::from_raw_fd(descriptor)),
             None => Err(std::io::Error::last_os_error()),
+        }
+    }
+}
+
+/// Makes `folder`, and says whether this process can write files there and map them as code.
+pub fn make_folder_for_code(folder: &Path) -> bool {
+    let Ok(path) = std::ffi::CString::new(folder.as_os_str().as_bytes()) else { return false };
+    // SAFETY: the path is a C string, and all zeros is a valid description of a file system.
+    unsafe {
+        let mut mount = std::mem::zeroed();
+        std::fs::create_dir_all(folder).is_ok()
+            && libc::access(path.as_ptr(), libc::W_OK) == 0
+            && libc::statvfs(path.as_ptr(), &mut mount) == 0
+            && mount.f_flag & libc::ST_NOEXEC == 0
+    }
+}
+
+/// A file that stays open while the program runs. The program may close the descriptor and open a file of its own under
+/// the same number, so the file is never read or written, and is closed only if the number is still its own.
+pub struct HeldFile {
+    file: ManuallyDrop<File>,
+    identity: (u64, u64),
+}
+
+impl HeldFile {
+    /// Out of the way of the standard streams, and of programs that count on low numbers. Numbers from 64 on would
+    /// make the kernel grow the table, which takes milliseconds in a process that has threads.
+    const LOWEST: RawFd = 40;
+
+    pub fn new(file: File) -> std::io::Result<Self> {
+        // SAFETY: a new descriptor has no other owner.
+        let file = match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_DUPFD_CLOEXEC, Self::LOWEST) } {
+            // SAFETY: as above.
+            moved @ 0.. => unsafe { File::from_raw_fd(moved) },
+            _ => file,
+        };
+        Ok(Self { identity: identity(&file)?, file: ManuallyDrop::new(file) })
+    }
+
+    /// `None` if the program has closed it.
+    pub fn descriptor(&self) -> Option<RawFd> {
+        identity(&self.file).is_ok_and(|now| now == self.identity).then(|| self.file.as_raw_fd())
+    }
+}
+
+fn identity(file: &File) -> std::io::Result<(u64, u64)> {
+    file.metadata().map(|it| (it.dev(), it.ino()))
+}
+
+impl Drop for HeldFile {
+    fn drop(&mut self) {
+        if self.descriptor().is_some() {
+            // SAFETY: the file is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.file) };
         }
     }
 }
@@ -32,7 +88,7 @@ impl MappedFiles {
             let [start, end] = [start, end].map(|address| usize::from_str_radix(address, 16).ok());
             Some((start?..end?, OsStr::from_bytes(path).into()))
         };
-        let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+        let maps = std::fs::read("/proc/thread-self/maps").unwrap_or_default();
         Self(maps.split(|&byte| byte == b'\n').filter_map(mapping).collect())
     }
 

@@ -2,11 +2,13 @@
 
 pub mod call;
 pub mod files;
+pub mod float;
 pub mod membarrier;
 pub mod objects;
 pub mod pages;
 pub mod segment;
 pub mod stack;
+pub mod threads;
 
 /// A panic aborts the process, so a poisoned lock is only ever seen by a test that has already failed.
 pub fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {

@@ -22,11 +22,16 @@ impl Handle {
         self.0.0 & PER_TEAM != 0
     }
 
+    #[inline(always)]
+    pub fn function(self) -> HostAddr {
+        HostAddr((self.0.0 & !PER_TEAM) as usize)
+    }
+
     /// # Safety
     /// `arguments` must be those that the kernel takes.
     #[inline(always)]
     pub unsafe fn run(self, device: &DeviceIcvs, geometry: &Geometry, arguments: &[u64]) {
-        let function = HostAddr((self.0.0 & !PER_TEAM) as usize);
+        let function = self.function();
         // SAFETY: the function is a kernel of a loaded image, and these are its arguments.
         let kernel = |_: &Thread<'_>| unsafe { call::with_words(function.as_ptr(), arguments) };
         if !self.is_per_team() {

@@ -6,14 +6,18 @@ compile_error!("ferry's CPU devices need x86-64 Linux");
 
 mod copy;
 mod destructors;
+mod duplicates;
 mod heap;
+mod image_file;
 mod indirect;
 mod kernel;
+mod linker;
 mod module;
 mod queue;
 mod rebind;
 
 use std::any::Any;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use ferry_device::{
@@ -22,7 +26,7 @@ use ferry_device::{
 use ferry_model::{HostAddr, Image, ImageFormat};
 use ferry_sys::pages;
 use ferry_teams::DeviceIcvs;
-pub use module::unique_path;
+pub use image_file::{ImageFile, unique_path};
 
 #[derive(Debug, Clone, Copy)]
 pub struct CpuOptions {
@@ -33,6 +37,8 @@ pub struct CpuOptions {
     pub team_threads: Option<usize>,
     /// Map host data where it lies.
     pub zero_copy: bool,
+    /// Where images are left as files, for tools that read symbols after the run. `None` keeps them in memory.
+    pub image_folder: Option<&'static Path>,
     pub imports: Imports,
 }
 
@@ -67,7 +73,7 @@ pub fn set_loader(loader: &'static dyn Loader) {
 impl Default for CpuOptions {
     fn default() -> Self {
         let imports = Imports { bind: |_, _, _| Ok(None), loaded: || {} };
-        Self { devices: 4, copy_threads: None, team_threads: None, zero_copy: false, imports }
+        Self { devices: 4, copy_threads: None, team_threads: None, zero_copy: false, image_folder: None, imports }
     }
 }
 
@@ -105,7 +111,11 @@ impl Backend for CpuBackend {
             Arc::new(CpuDevice {
                 info,
                 options: self.0,
-                icvs: Arc::new(DeviceIcvs::new(self.0.team_threads.map(|threads| threads as u32))),
+                shared: Arc::new(Shared {
+                    icvs: DeviceIcvs::new(self.0.team_threads.map(|threads| threads as u32)),
+                    linker: linker::Linker::default(),
+                    duplicates: duplicates::Duplicates::default(),
+                }),
             })
         };
         Ok((0..self.0.devices).map(device).collect())
@@ -115,7 +125,14 @@ impl Backend for CpuBackend {
 struct CpuDevice {
     info: DeviceInfo,
     options: CpuOptions,
-    icvs: Arc<DeviceIcvs>,
+    shared: Arc<Shared>,
+}
+
+/// What a device's queues and modules have in common.
+struct Shared {
+    icvs: DeviceIcvs,
+    linker: linker::Linker,
+    duplicates: duplicates::Duplicates,
 }
 
 /// The alignment of pinned and managed memory, which on a CPU is ordinary memory.
@@ -137,7 +154,7 @@ impl Device for CpuDevice {
         if let Some(loader) = LOADER.get() {
             return loader.stage(image, setup);
         }
-        Ok(Arc::new(module::CpuModule::stage(image.bytes, setup.number, self.options.imports)?))
+        Ok(Arc::new(module::CpuModule::stage(image.bytes, setup.number, &self.options, Arc::clone(&self.shared))?))
     }
 
     fn allocate(&self, len: usize, align: usize) -> Result<DeviceAddr> {
@@ -159,7 +176,7 @@ impl Device for CpuDevice {
     fn queue(&self) -> Result<Box<dyn Queue>> {
         Ok(Box::new(queue::CpuQueue {
             copy_threads: self.options.copy_threads,
-            icvs: Arc::clone(&self.icvs),
+            device: Arc::clone(&self.shared),
             pointers: Vec::new(),
         }))
     }

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use ferry_device::{DeviceAddr, Launch, Op, Place, Queue, Rect, Result};
 use ferry_model::{Convention, Geometry, HostAddr};
-use ferry_teams::DeviceIcvs;
 
-use crate::copy;
 use crate::kernel::{self, Handle};
+use crate::{Shared, copy};
 
 pub struct CpuQueue {
     pub copy_threads: Option<usize>,
-    pub icvs: Arc<DeviceIcvs>,
+    pub device: Arc<Shared>,
     /// The addresses of a kernel's arguments.
     pub pointers: Vec<u64>,
 }
@@ -59,7 +58,7 @@ impl Queue for CpuQueue {
     unsafe fn launch(&mut self, launch: Launch<'_>) -> Result<()> {
         if let Some(loader) = crate::LOADER.get() {
             // SAFETY: the kernel is one of the loader's modules', and `Queue::launch` is given its own arguments.
-            unsafe { loader.launch(&self.icvs, launch) };
+            unsafe { loader.launch(&self.device.icvs, launch) };
             return Ok(());
         }
         let handle = Handle(launch.kernel);
@@ -72,13 +71,21 @@ impl Queue for CpuQueue {
         } else {
             launch.arguments
         };
+        let Shared { icvs, duplicates, .. } = &*self.device;
+        let has_duplicates = duplicates.exist();
+        if has_duplicates {
+            duplicates.reconcile(handle.function());
+        }
         // SAFETY: `Queue::launch` is given the kernel's own arguments, and these are in its convention.
-        unsafe { handle.run(&self.icvs, launch.geometry, arguments) };
+        unsafe { handle.run(icvs, launch.geometry, arguments) };
+        if has_duplicates {
+            duplicates.reconcile(handle.function());
+        }
         Ok(())
     }
 
     fn granted_teams(&self, geometry: &Geometry) -> u32 {
-        kernel::teams(&self.icvs, geometry)
+        kernel::teams(&self.device.icvs, geometry)
     }
 
     fn finish(&mut self) -> Result<()> {

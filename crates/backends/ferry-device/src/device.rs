@@ -117,6 +117,11 @@ pub trait Device: Any + Send + Sync {
         false
     }
 
+    /// Whether waiting for a queue costs so little that no construct should be shaped to save a wait.
+    fn waits_cheaply(&self) -> bool {
+        false
+    }
+
     /// Gives back whatever is cached.
     fn trim(&self) {}
 
@@ -153,6 +158,12 @@ pub trait Module: Send + Sync {
 
     /// The result is valid for as long as the module lives.
     fn kernel(&self, name: &CStr) -> Result<Option<Kernel>>;
+
+    /// The variable `name` is one on the host with another image's, whose device copy is at `first`. It is called before
+    /// [`start`](Self::start).
+    fn share(&self, _name: &CStr, _first: DeviceAddr) -> Result<()> {
+        Ok(())
+    }
 
     /// Runs the constructors that `open` has not run. `indirect` pairs host functions, and the slots of host vtables, with
     /// their device versions.

@@ -82,6 +82,7 @@ pub enum Step<'a> {
     Start { module: u64, indirect: Bytes<'a> },
     Stop { module: u64 },
     Unload { module: u64 },
+    Share { module: u64, name: Bytes<'a>, first: u64 },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

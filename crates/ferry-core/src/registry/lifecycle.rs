@@ -40,9 +40,15 @@ pub fn start(
             _ => {}
         }
         let kept = Name::from_static(keep(&entry.name), library.notation);
-        if map_global(environment, host, device, kept)? {
-            globals.push(entry.address);
-            environment.emit(Event::Declared { name: &entry.name, host, device });
+        match map_global(environment, host, device, kept)? {
+            None => {
+                globals.push(entry.address);
+                environment.emit(Event::Declared { name: &entry.name, host, device });
+            }
+            Some(first) if first != device && entry.kind != EntryKind::Indirect => {
+                module.share(&entry.name, first).map_err(|error| environment.fail(error))?;
+            }
+            Some(_) => {}
         }
     }
     environment.with_queue(|queue| {
@@ -95,15 +101,20 @@ fn read_pointer(environment: &Environment, variable: DeviceAddr) -> Result<Devic
     Ok(value)
 }
 
-/// Says whether a mapping was made. There is none to make for a weak duplicate, which shares its host address.
-fn map_global(environment: &Environment, host: HostRange, device: DeviceAddr, name: Name) -> Result<bool> {
+/// A weak duplicate shares its host address, and so is mapped already. Returns that device copy.
+fn map_global(
+    environment: &Environment,
+    host: HostRange,
+    device: DeviceAddr,
+    name: Name,
+) -> Result<Option<DeviceAddr>> {
     let (mut table, cursor) = (environment.lock_when_quiet(host), &mut Cursor::default());
-    let Some((mapped, _)) = table.first_overlapping(host, cursor) else {
+    let Some((mapped, id)) = table.first_overlapping(host, cursor) else {
         table.insert(NewMapping::uncounted(host, device, Lifetime::Global, name), cursor);
-        return Ok(true);
+        return Ok(None);
     };
     if mapped == host {
-        return Ok(false);
+        return Ok(Some(table[id].device));
     }
     let name = name.expression().unwrap_or_default();
     Err(environment.fail(Fault::VariableSize { name, host: host.len(), other: mapped.len(), other_is: "another file" }))

@@ -90,6 +90,8 @@ pub struct Mapping {
     pub lifetime: Lifetime,
     /// Under zero copy: the program has been given the device address, which therefore cannot change.
     revealed: AtomicBool,
+    /// A data directive has raised its count, so it may outlive the region that made it.
+    entered: AtomicBool,
 }
 
 #[cfg(not(feature = "shuttle"))]
@@ -103,6 +105,16 @@ impl Mapping {
             Block::NONE => Storage::User,
             _ => Storage::Pool,
         }
+    }
+
+    /// Whether only `target` constructs that are under way hold it.
+    pub fn is_temporary(&self) -> bool {
+        self.lifetime == Lifetime::Region && !self.entered.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set_entered(&self, entered: bool) {
+        self.entered.store(entered, Relaxed);
     }
 
     pub fn is_revealed(&self) -> bool {

@@ -18,9 +18,6 @@ use crate::sync::Deferring;
 
 pub const POINTER_LEN: usize = size_of::<HostAddr>();
 
-/// How many neighbours on each side are asked whether a pointer lies in their extended range.
-const EXTENDED_REACH: usize = 8;
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct MappingId(u32);
 
@@ -81,9 +78,33 @@ pub struct Table {
     /// By their host addresses.
     pointers: RangeMap<Attached>,
     pointer_cursor: Cursor,
-    /// The number of mappings whose base lies outside their bytes.
-    extended: usize,
+    extended: Extended,
     stamp: Stamp,
+}
+
+/// The mappings whose base lies outside their bytes.
+#[derive(Default)]
+struct Extended {
+    index: RangeMap<MappingId>,
+    cursor: Cursor,
+    count: usize,
+    /// No base lies further from its bytes.
+    reach: usize,
+}
+
+impl Extended {
+    #[inline(never)]
+    fn insert(&mut self, id: MappingId, host: HostRange, base: HostAddr) {
+        self.index.insert(host, id, &mut self.cursor);
+        self.reach = base.0.abs_diff(host.begin.0).max(if self.count == 0 { 0 } else { self.reach });
+        self.count += 1;
+    }
+
+    #[inline(never)]
+    fn remove(&mut self, host: HostRange) {
+        self.index.remove(host, &mut self.cursor);
+        self.count -= 1;
+    }
 }
 
 /// Only a writer can end a mapping, so counts that a reader will take back need not be applied until a writer comes.
@@ -158,13 +179,16 @@ impl Table {
     /// The mapping that a pointer refers to: the one that holds it, or else one whose extended range does.
     #[inline(always)]
     pub fn pointee(&self, pointer: HostAddr, cursor: &mut Cursor) -> Option<MappingId> {
-        self.holding(pointer, cursor).or_else(|| if self.extended == 0 { None } else { self.extending_to(pointer) })
+        let extending = || if self.extended.count == 0 { None } else { self.extending_to(pointer) };
+        self.holding(pointer, cursor).or_else(extending)
     }
 
     #[inline(never)]
     fn extending_to(&self, pointer: HostAddr) -> Option<MappingId> {
-        let above = self.index.from(pointer).take(EXTENDED_REACH).filter(|&(_, id)| self[id].base <= pointer);
-        let below = self.index.below(pointer).take(EXTENDED_REACH).filter(|&(_, id)| self[id].base >= pointer);
+        let Extended { index, reach, .. } = &self.extended;
+        let is_near = |(host, _): &(HostRange, MappingId)| host.begin.0.abs_diff(pointer.0) <= *reach;
+        let above = index.from(pointer).take_while(is_near).filter(|&(_, id)| self[id].base <= pointer);
+        let below = index.below(pointer).take_while(is_near).filter(|&(_, id)| self[id].base >= pointer);
         above.chain(below).next().filter(|_| !pointer.is_null()).map(|(_, id)| id)
     }
 
@@ -180,8 +204,11 @@ impl Table {
         (mapping.host, mapping.base, mapping.device, mapping.block) = (new.host, new.base, new.device, new.block);
         mapping.lifetime = new.lifetime;
         mapping.set_revealed(false);
+        mapping.set_entered(false);
         mapping.set_counts(Counts::ZERO);
-        self.extended += usize::from(mapping.is_extended());
+        if mapping.is_extended() {
+            self.extended.insert(id, new.host, new.base);
+        }
         self.origins[id.0 as usize] = new.origin;
         self.index.insert(new.host, id, cursor);
         self.change_version();
@@ -198,7 +225,9 @@ impl Table {
         }
         mapping.serial = mapping.serial.wrapping_add(1);
         mapping.set_busy(false);
-        self.extended -= usize::from(mapping.is_extended());
+        if mapping.is_extended() {
+            self.extended.remove(mapping.host);
+        }
         self.index.remove(mapping.host, cursor);
         self.vacant.push(id);
         self.change_version();

@@ -29,6 +29,7 @@ pub fn raise_counts_shared(plan: &Plan, table: &mut ReadGuard<'_, Table>, kind: 
         }
     } else {
         plan.uses.iter().for_each(|used| table[used.id].raise_shared(used.change));
+        note_entered(plan, table, kind);
     }
 }
 
@@ -73,8 +74,17 @@ pub fn remove_created(plan: &mut Plan, table: &mut Table) {
 }
 
 #[inline(always)]
-pub fn raise_counts(plan: &Plan, table: &mut Table) {
+pub fn raise_counts(plan: &Plan, table: &mut Table, kind: ConstructKind) {
     plan.uses.iter().for_each(|used| table[used.id].raise(used.change));
+    note_entered(plan, table, kind);
+}
+
+#[inline(always)]
+fn note_entered(plan: &Plan, table: &Table, kind: ConstructKind) {
+    if kind == ConstructKind::Enter {
+        let counted = plan.uses.iter().filter(|used| !used.new && used.change != Counts::ZERO);
+        counted.for_each(|used| table[used.id].set_entered(true));
+    }
 }
 
 #[inline(always)]

@@ -109,7 +109,7 @@ impl Transaction<'_> {
                 return Err(stop);
             }
         }
-        apply::raise_counts(self.plan, table);
+        apply::raise_counts(self.plan, table, self.construct.kind);
         Ok(self.attach_and_upload(table))
     }
 
@@ -224,9 +224,9 @@ impl Transaction<'_> {
         ran.map_err(|error| kernel_fault(region, error))
     }
 
-    /// A lone thread keeps its new mappings to itself until the end. It then knows that it is their last user, so
-    /// their downloads can be queued behind the kernel, and one wait serves the whole construct. When regions may run
-    /// side by side, an event tells when the uploads have landed and others can be let in.
+    /// An event tells when the uploads have landed, and other threads can be let at the new mappings. Where waits are
+    /// dear, a lone thread keeps those to itself until the end. It then knows that it is their last user, so their
+    /// downloads can be queued behind the kernel, and one wait serves the whole construct.
     #[inline(never)]
     fn launch_queued(
         &mut self,

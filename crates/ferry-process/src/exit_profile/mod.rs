@@ -16,6 +16,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ferry_profile::{Ending, Profiler};
+use ferry_sys::threads;
 
 macro_rules! signals {
     ($($ending:ident: $($name:ident)*;)*) => { [$($((libc::$name, Ending::$ending(stringify!($name)))),*),*] };
@@ -132,13 +133,14 @@ fn print(text: &str) {
 
 /// Until it is woken, this thread opens nothing: a descriptor would take a number that the program may count on.
 fn write_when_woken(profiler: &Profiler) {
+    let _background = threads::Background::enter();
     while CAUSE.load(Acquire) == 0 {
         let pause = libc::timespec { tv_sec: 0, tv_nsec: 250_000_000 };
         // SAFETY: the word is static, and the time outlives the call.
         unsafe { libc::syscall(libc::SYS_futex, CAUSE.as_ptr(), libc::FUTEX_WAIT, 0, &pause) };
         if profiler.is_job_aborted() {
             wake_writer(MPI_ABORT);
-        } else if CAUSE.load(Acquire) == 0 && is_last_thread() {
+        } else if CAUSE.load(Acquire) == 0 && threads::program_has_ended() {
             std::process::exit(0);
         }
     }
@@ -153,13 +155,6 @@ fn write_when_woken(profiler: &Profiler) {
         0 => {}
         signal => die_of(signal),
     }
-}
-
-/// After `pthread_exit` in `main`, a process ends with its last thread, which this one must not prevent.
-fn is_last_thread() -> bool {
-    // The folder has two links and one for each thread, of which the first stays as a zombie without an executable.
-    std::fs::metadata("/proc/self/task").is_ok_and(|threads| threads.nlink() == 4)
-        && std::fs::read_link("/proc/self/exe").is_err()
 }
 
 fn wake_writer(cause: c_int) {

@@ -12,7 +12,7 @@ mod loans;
 mod slab;
 
 use std::num::NonZero;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 use spin::relax::Yield;
@@ -32,6 +32,8 @@ const HUGE_PAGE: usize = 2 << 20;
 const MAX_ROUNDED: usize = 16 << 20;
 /// What the pool may hold beyond one and a quarter times the program's peak.
 const SLACK: usize = 32 << 20;
+const RELIEF_ATTEMPTS: u32 = 100;
+const RELIEF_PAUSE: std::time::Duration = std::time::Duration::from_micros(100);
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct PoolLimits {
@@ -57,6 +59,7 @@ pub struct Pool {
     longest_spare: usize,
     /// It is held for nanoseconds, and a lock that can sleep would cost a second atomic operation each time.
     state: SpinMutex<State, Yield>,
+    relief: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 #[derive(Default)]
@@ -89,6 +92,23 @@ impl Pool {
             idle_limit,
             longest_spare,
             state: SpinMutex::default(),
+            relief: OnceLock::new(),
+        }
+    }
+
+    /// `relieve` frees memory elsewhere when the device has run out. It is called with this pool's lock held.
+    pub fn set_relief(&self, relieve: impl Fn() + Send + Sync + 'static) {
+        self.relief.get_or_init(|| Box::new(relieve));
+    }
+
+    /// Gives unused memory back for another pool's sake. It gives up on a lock that stays taken, since that one's holder
+    /// may have run out too, and be waiting for the caller's.
+    pub fn relieve(&self) {
+        for _ in 0..RELIEF_ATTEMPTS {
+            if let state @ Some(_) = self.state.try_lock() {
+                return PoolGuard { pool: self, state }.trim();
+            }
+            std::thread::sleep(RELIEF_PAUSE);
         }
     }
 
@@ -254,6 +274,7 @@ impl PoolGuard<'_> {
             }
             self.trim();
             pool.hand_back(std::mem::take(&mut self.state().evicted));
+            pool.relief.get().inspect(|relieve| relieve());
             pool.device.allocate(len, align)
         })?;
         let state = self.state();

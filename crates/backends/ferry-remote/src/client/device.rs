@@ -110,6 +110,10 @@ impl Device for RemoteDevice {
         (source as &dyn Any).downcast_ref().map_or(Ok(false), |source| self.relay(to, source, from, len))
     }
 
+    fn waits_cheaply(&self) -> bool {
+        true
+    }
+
     fn trim(&self) {
         if self.connection.is_used() {
             let _ = call(&self.connection, &Step::Trim, &[]);

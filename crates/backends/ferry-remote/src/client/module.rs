@@ -71,6 +71,11 @@ impl Module for RemoteModule {
         Ok(Some(*unpoisoned(self.kernels.lock()).entry(name.into()).or_insert(Kernel(kernel))))
     }
 
+    fn share(&self, name: &CStr, first: DeviceAddr) -> Result<()> {
+        let step = Step::Share { module: self.id()?, name: Bytes(name.to_bytes_with_nul()), first: first.0 };
+        call(&self.connection, &step, &[]).map(drop)
+    }
+
     fn start(&self, queue: &mut dyn Queue, indirect: &[(HostAddr, DeviceAddr)]) -> Result<()> {
         queue.finish()?;
         let words: Vec<_> = indirect.iter().flat_map(|(host, device)| [host.0 as u64, device.0]).collect();

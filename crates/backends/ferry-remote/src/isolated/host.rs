@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
 use ferry_device::{DeviceError, Result};
+use ferry_sys::threads::spawn_in_background;
 
 use super::ring::{Peer, RingChannel};
 use super::{IsolatedOptions, Listener, Region, name_of};
@@ -74,12 +75,12 @@ impl ChildLink {
                 Err(error) => _ = outcome.send(Err(error)),
             }
         };
-        spawn_without_signals("ferry-watcher", watcher).map_err(cannot)?;
+        spawn_in_background("ferry-watcher", watcher).map_err(cannot)?;
         started.recv().map_err(std::io::Error::other).flatten().map_err(cannot)?;
         close_at_exit(Arc::clone(&child) as _);
         if let Some(listener) = self.options.listener.clone() {
             let (child, index) = (Arc::clone(&child), self.index);
-            spawn_without_signals("ferry-listener", move || _ = listen(child, index, &*listener)).map_err(cannot)?;
+            spawn_in_background("ferry-listener", move || _ = listen(child, index, &*listener)).map_err(cannot)?;
         }
         Ok(child)
     }
@@ -96,20 +97,6 @@ impl Link for ChildLink {
         let rings = region.channels.get(region.opened.fetch_add(1, SeqCst) as usize);
         region.doorbell.ring();
         Ok(Box::new(RingChannel::for_host(rings.ok_or_else(|| wire::malformed("too many channels"))?, child)))
-    }
-}
-
-/// Starts a thread that takes none of the signals that are meant for the program.
-fn spawn_without_signals(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    // SAFETY: the sets are initialised before they are used, and the caller's own mask is put back.
-    unsafe {
-        let (mut blocked, mut before) = std::mem::zeroed();
-        libc::sigfillset(&mut blocked);
-        libc::sigdelset(&mut blocked, libc::SIGSEGV);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
-        let spawned = std::thread::Builder::new().name(name.into()).spawn(body);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        spawned.map(drop)
     }
 }
 

@@ -175,6 +175,9 @@ impl<'a> Session<'a> {
                 Step::Kernel { module, name: text } => {
                     modules.find_kernel(module, name(text)?)?.map_or(Answer::Nothing, Answer::Number)
                 }
+                Step::Share { module, name: text, first } => {
+                    modules.get(module)?.share(name(text)?, DeviceAddr(first)).map(nothing)?
+                }
                 Step::Start { module, indirect } => {
                     let words: Vec<_> = indirect.words()?.collect();
                     let pair = |&[host, device]: &[u64; 2]| (HostAddr(host as usize), DeviceAddr(device));

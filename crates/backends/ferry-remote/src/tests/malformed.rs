@@ -167,6 +167,7 @@ fn every_step() -> Vec<Step<'static>> {
         Step::Mark,
         Step::Release { address: 1, len: 9, align: 16 },
         Step::Trim,
+        Step::Share { module: 0, name: data, first: 0 },
         Step::Stop { module: 0 },
         Step::Unload { module: 0 },
         Step::Note(data),

@@ -45,7 +45,7 @@ pub fn symbol_name(function: HostAddr) -> Option<CString> {
         libc::dladdr1(function.as_ptr(), &mut info, (&raw mut map).cast(), RTLD_DL_LINKMAP);
         map.as_ref().map(|map| (map.base, CStr::from_ptr(map.path)))?
     };
-    let path = if path.is_empty() { "/proc/self/exe" } else { path.to_str().ok()? };
+    let path = if path.is_empty() { "/proc/thread-self/exe" } else { path.to_str().ok()? };
     let bytes = ReadCache::new(std::fs::File::open(path).ok()?);
     let file = ElfFile64::<LittleEndian, _>::parse(&bytes).ok()?;
     let mut functions = file.symbols().chain(file.dynamic_symbols()).filter(|it| it.kind() == SymbolKind::Text);

@@ -34,6 +34,7 @@ pub unsafe extern "C" fn __tgt_register_lib(descriptor: Option<&'static BinaryDe
         DIALECTS.add(key.0, extent, dialect);
     }
     runtime().register(key, library).unwrap_or_else(|error| policy::fatal(error));
+    crate::process::choose_default_device();
 }
 
 pub unsafe extern "C" fn __tgt_unregister_lib(descriptor: Option<&BinaryDescriptor>) {
