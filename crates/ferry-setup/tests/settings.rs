@@ -26,7 +26,7 @@ fn names() -> Vec<String> {
 fn the_manual_lists_every_variable() {
     let is_setting = |name: &&String| {
         let is_ours = ["FERRY_", "LIBOMPTARGET_", "OMP_", "KMP_"].iter().any(|prefix| name.starts_with(prefix));
-        is_ours && *name != ferry_check_probe::SOCKET_VARIABLE
+        is_ours && *name != ferry_check_probe::MAILBOX_VARIABLE
     };
     let manual = include_str!("../../../docs/settings.md");
     for name in names().iter().filter(is_setting) {
