@@ -4,13 +4,13 @@ use std::ffi::CString;
 use std::fs::File;
 use std::hash::BuildHasher;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::RawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use ferry_device::DeviceNum;
+use ferry_device::{DeviceError, DeviceNum, Result};
 use ferry_sys::files::{self, HeldFile};
 
 /// A debugger that starts the program reads each image while it is loaded. One that attaches later needs the file
@@ -30,6 +30,24 @@ impl ImageFile {
         edits: &[(u64, &[u8])],
         device: DeviceNum,
         folder: Option<&Path>,
+    ) -> Result<(Self, CString)> {
+        Self::write(image, edits, device, folder).map_err(|error| match folder {
+            Some(folder) => DeviceError::with_help(
+                format!("cannot write the device image to {}: {error}", folder.display()),
+                "set FERRY_IMAGE_FOLDER to a folder of your own",
+            ),
+            None => DeviceError::with_help(
+                format!("cannot hold the device image in memory: {error}"),
+                "CPU devices need /proc, memfd_create and a free file descriptor",
+            ),
+        })
+    }
+
+    fn write(
+        image: &[u8],
+        edits: &[(u64, &[u8])],
+        device: DeviceNum,
+        folder: Option<&Path>,
     ) -> io::Result<(Self, CString)> {
         let file = match folder {
             Some(folder) => in_folder(folder, image, device)?,
@@ -38,7 +56,7 @@ impl ImageFile {
         file.write_all_at(image, 0)?;
         edits.iter().try_for_each(|&(offset, bytes)| file.write_all_at(bytes, offset))?;
         let file = HeldFile::new(file)?;
-        let path = unique_path(&file.descriptor().ok_or(io::ErrorKind::NotFound)?)?;
+        let path = unique_path(file.descriptor().ok_or(io::ErrorKind::NotFound)?)?;
         OPEN.fetch_add(1, Relaxed);
         Ok((Self { _file: file }, path))
     }
@@ -73,12 +91,12 @@ fn in_folder(folder: &Path, image: &[u8], device: DeviceNum) -> io::Result<File>
 
 /// The loader reuses any object whose path it knows, and descriptor numbers are recycled while an old image may still
 /// be mapped. So each path spells a serial number in steps that lead nowhere.
-pub fn unique_path(file: &impl AsRawFd) -> io::Result<CString> {
+fn unique_path(descriptor: RawFd) -> io::Result<CString> {
     static SERIAL: AtomicU64 = AtomicU64::new(1);
     let serial = SERIAL.fetch_add(1, Relaxed);
     let steps: String = (0..serial.ilog2()).map(|bit| if serial >> bit & 1 == 0 { "/" } else { "./" }).collect();
     // A debugger would take `self` for its own process.
     let owner =
         std::fs::read_link(if ferry_sys::threads::main_has_ended() { "/proc/thread-self" } else { "/proc/self" })?;
-    Ok(CString::new(format!("/proc/{}/fd/{steps}{}", owner.display(), file.as_raw_fd()))?)
+    Ok(CString::new(format!("/proc/{}/fd/{steps}{}", owner.display(), descriptor))?)
 }

@@ -26,7 +26,7 @@ use ferry_device::{
 use ferry_model::{HostAddr, Image, ImageFormat};
 use ferry_sys::pages;
 use ferry_teams::DeviceIcvs;
-pub use image_file::{ImageFile, unique_path};
+pub use image_file::ImageFile;
 
 #[derive(Debug, Clone, Copy)]
 pub struct CpuOptions {
@@ -56,7 +56,7 @@ pub type Binding = Result<Option<usize>, String>;
 /// Loads and calls the code of a front end whose compiler makes no device images.
 pub trait Loader: Sync {
     /// As [`Device::stage`].
-    fn stage(&self, image: &Image<'_>, setup: Setup) -> Result<Arc<dyn Module>>;
+    fn stage(&self, image: &Image<'_>, setup: Setup, image_folder: Option<&Path>) -> Result<Arc<dyn Module>>;
 
     /// # Safety
     /// As for [`Queue::launch`].
@@ -152,7 +152,7 @@ impl Device for CpuDevice {
 
     fn stage(&self, image: &Image<'_>, setup: Setup) -> Result<Arc<dyn Module>> {
         if let Some(loader) = LOADER.get() {
-            return loader.stage(image, setup);
+            return loader.stage(image, setup, self.options.image_folder);
         }
         Ok(Arc::new(module::CpuModule::stage(image.bytes, setup.number, &self.options, Arc::clone(&self.shared))?))
     }

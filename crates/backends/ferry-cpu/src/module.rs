@@ -60,20 +60,8 @@ impl CpuModule {
         if let Some(why) = refusal {
             return Err(DeviceError::with_help(format!("cannot load the device image: {why}"), "use a newer ferry"));
         }
-        let (file, path) = ImageFile::new(
-            image,
-            &[(rebound.table_offset, &rebound.table)],
-            number,
-            options.image_folder,
-        )
-        .map_err(|error| {
-            let Some(folder) = options.image_folder else {
-                let help = "CPU devices need /proc, memfd_create and a free file descriptor";
-                return DeviceError::with_help(format!("cannot hold the device image in memory: {error}"), help);
-            };
-            let what = format!("cannot write the device image to {}: {error}", folder.display());
-            DeviceError::with_help(what, "set FERRY_IMAGE_FOLDER to a folder of your own")
-        })?;
+        let (file, path) =
+            ImageFile::new(image, &[(rebound.table_offset, &rebound.table)], number, options.image_folder)?;
         let image = Arc::new(Loaded {
             number,
             handle: AtomicPtr::default(),

@@ -4,6 +4,7 @@ mod imports;
 mod module;
 mod teams;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use ferry_device::{DeviceAddr, Launch, Module, Result, Setup};
@@ -48,9 +49,13 @@ const ON_TEAMS: u64 = 1 << 63;
 pub struct Loader;
 
 impl ferry_cpu::Loader for Loader {
-    fn stage(&self, image: &Image<'_>, setup: Setup) -> Result<Arc<dyn Module>> {
+    fn stage(&self, image: &Image<'_>, setup: Setup, folder: Option<&Path>) -> Result<Arc<dyn Module>> {
         ferry_teams::set_host(&teams::Libgomp);
-        if image.bytes == EMPTY_IMAGE { Ok(Arc::new(module::Empty)) } else { module::stage(image.bytes, setup.number) }
+        if image.bytes == EMPTY_IMAGE {
+            Ok(Arc::new(module::Empty))
+        } else {
+            module::stage(image.bytes, setup.number, folder)
+        }
     }
 
     unsafe fn launch(&self, device: &DeviceIcvs, launch: Launch<'_>) {

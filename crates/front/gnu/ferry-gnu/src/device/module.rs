@@ -4,12 +4,12 @@
 //! each reference to a symbol that some copy on the device defines is pointed there.
 
 use std::ffi::{CStr, CString, c_void};
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use ferry_cpu::ImageFile;
 use ferry_device::{DeviceAddr, DeviceError, DeviceNum, Kernel, Module, Result, Symbol};
 use ferry_model::HostAddr;
 use ferry_sys::unpoisoned;
@@ -46,7 +46,7 @@ static LOADED: Mutex<Vec<(Arc<Symbols>, usize)>> = Mutex::new(Vec::new());
 
 struct Copy {
     /// Stays open, so that debuggers and the checker can read it through its path.
-    _file: File,
+    _file: ImageFile,
     path: CString,
     identity: u32,
     is_fixed: bool,
@@ -56,18 +56,11 @@ struct Copy {
     handle: AtomicPtr<c_void>,
 }
 
-pub fn stage(image: &[u8], device: DeviceNum) -> Result<Arc<dyn Module>> {
+pub fn stage(image: &[u8], device: DeviceNum, folder: Option<&Path>) -> Result<Arc<dyn Module>> {
     let elf = Elf::parse(image).ok_or_else(|| DeviceError::new("the program is not a valid ELF file"))?;
-    let write = || {
-        let file = ferry_sys::files::in_memory(c"ferry-image")?;
-        file.write_all_at(image, 0)?;
-        edits(&elf).iter().try_for_each(|(offset, bytes)| file.write_all_at(bytes, *offset as u64))?;
-        Ok((ferry_cpu::unique_path(&file)?, file))
-    };
-    let (path, _file) = write().map_err(|error: std::io::Error| {
-        let help = "CPU devices need /proc, memfd_create and a free file descriptor";
-        DeviceError::with_help(format!("cannot hold a copy of the program in memory: {error}"), help)
-    })?;
+    let edits = edits(&elf);
+    let edits = Vec::from_iter(edits.iter().map(|(offset, bytes)| (*offset as u64, &bytes[..])));
+    let (_file, path) = ImageFile::new(image, &edits, device, folder)?;
     let writable = Vec::from_iter(elf.segments(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W != 0));
     let references = elf.references().into_iter().filter(|it| writable.iter().any(|range| range.contains(&it.slot)));
     let symbols = Arc::new(Symbols {
