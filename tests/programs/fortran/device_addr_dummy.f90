@@ -6,7 +6,21 @@ program main
   heat = 1
   call warm(heat)
   if (sum(heat) /= 40) error stop 'wrong sum'
+  call warm_in_one_directive(heat)
+  if (sum(heat) /= 60) error stop 'wrong second sum'
 contains
+  subroutine warm_in_one_directive(v)
+    real :: v(:)
+    integer :: k
+    !$omp target data map(tofrom: v) use_device_addr(v)
+    !$omp target has_device_addr(v)
+    do k = 1, 20
+      v(k) = v(k) + 1
+    end do
+    !$omp end target
+    !$omp end target data
+  end subroutine
+
   subroutine warm(v)
     real, target :: v(:)
     type(c_ptr) :: want

@@ -28,14 +28,14 @@ program main
   allocate (rich :: v(10))
   words = 'before'; fixed = 'before'; r%title = 'a long title'
   last = 3
-  !$omp target map(tofrom: words(2:last), fixed(1:2), v(2:4), r%title)
+  !$omp target map(tofrom: words(2:last), fixed(2:last), v(2:4), r%title)
   words(3) = 'after!'
-  fixed(2) = 'after!'
+  fixed(3) = 'after!'
   v(4)%x = 4
   r%title(8:) = 'TITLE'
   !$omp end target
   if (any(words /= ['before', 'before', 'after!', 'before'])) error stop 'wrong words'
-  if (count(fixed == 'after!') /= 1 .or. v(4)%x /= 4 .or. r%title /= 'a long TITLE') error stop 'wrong elements'
+  if (fixed(3) /= 'after!' .or. v(4)%x /= 4 .or. r%title /= 'a long TITLE') error stop 'wrong elements'
 
   !$omp target enter data map(to: words)
   words = 'gone  '

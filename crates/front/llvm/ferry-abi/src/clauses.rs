@@ -46,10 +46,11 @@ impl Clauses {
         let index = index as usize;
         let is_ours = |group: &Group| group.wants_address() && group.last.index as usize == index;
         let group = [0, 2, 4].into_iter().find_map(|before| self.group(index.checked_sub(before)?).filter(is_ours));
-        let (first, address) =
-            group.map_or((index, HostAddr(address as usize)), |it| (it.first, it.descriptor.stand_in(address)));
+        let (answered, address) = group.map_or((index..index + 1, HostAddr(address as usize)), |it| {
+            (it.answered(), it.descriptor.stand_in(address))
+        });
         // SAFETY: the array has these positions, and is a variable of the compiled code that waits for the answer.
-        (first..=index).for_each(|at| unsafe { *self.arrays.bases.add(at) = address });
+        answered.for_each(|at| unsafe { *self.arrays.bases.add(at) = address });
     }
 
     /// At the end of `target data`: frees what [`answer`](Self::answer) has made. Flang passes the same arrays again.
@@ -59,7 +60,7 @@ impl Clauses {
             // SAFETY: the base was the descriptor's address until it was answered, and the construct has ended.
             self.groups()
                 .filter(Group::wants_address)
-                .for_each(|it| unsafe { it.descriptor.free_stand_in(it.last.base) });
+                .for_each(|it| unsafe { it.descriptor.free_stand_in(*self.arrays.bases.add(it.first)) });
         }
     }
 

@@ -98,9 +98,10 @@ impl Descriptor {
             return Ok(sent);
         }
         let named = subscripts.and_then(literal_count).filter(|&count| sent.len().is_multiple_of(count));
+        // A string's place is always counted in characters, and its size only if its length is deferred.
         let declared = match named {
             Some(count) => sent.len() / count,
-            None if fits_elements => element,
+            None if fits_elements || character.is_some() && sent.len().is_multiple_of(element) => element,
             None => character.ok_or_else(|| DecodeError {
                 what: format!(
                     "cannot map {}: Flang does not send where a section of a polymorphic array lies",
@@ -109,7 +110,8 @@ impl Descriptor {
                 help: "map the whole array, or a pointer that is associated with the section",
             })?,
         };
-        Ok(HostRange::new(data + offset / declared * element, sent.len() / declared * element))
+        let first = offset / character.unwrap_or(declared);
+        Ok(HostRange::new(data + first * element, sent.len() / declared * element))
     }
 
     /// What `use_device_addr` gives the program: a descriptor that the host can read, of the data on the device.
@@ -176,11 +178,7 @@ impl Group {
         let data_at = |last: usize| {
             let others = MapType::MEMBER_OF | MapType::ATTACH | MapType::PRIVATE | MapType::TARGET_PARAM;
             let is_apart = |data: &RawItem| !HostRange::new(head.begin, head.size as usize).holds(data.begin);
-            // At the end of `target data`, the base is what `use_device_addr` was answered.
-            let is_its = |data: &RawItem| {
-                data.base == head.begin || head.flags.contains(MapType::RETURN_PARAM) && data.size == 0
-            };
-            item(last).filter(|data| !data.flags.intersects(others) && is_its(data) && is_apart(data))
+            item(last).filter(|data| !data.flags.intersects(others) && data.base == head.begin && is_apart(data))
         };
         let (last, is_whole) = if head.flags == MapType::TO | MapType::ALWAYS | MapType::RETURN_PARAM {
             (head, true)
@@ -191,8 +189,10 @@ impl Group {
             let since_23 = || data_at(first + 2).filter(|_| next.name.bytes() == head.name.bytes());
             (ends_at(first + 4).filter(|_| next.size == 0).or_else(since_23)?, true)
         };
-        // Flang 23 asks for the address only with the descriptor's items.
-        let last = RawItem { flags: last.flags | head.flags & MapType::RETURN_PARAM, ..last };
+        // Which of the items ask for the address depends on the version, and on whether the directive also maps.
+        let flags = (first..last.index as usize).filter_map(&item).fold(MapType::empty(), |all, it| all | it.flags);
+        let asks = if is_whole { flags & MapType::RETURN_PARAM } else { MapType::empty() };
+        let last = RawItem { flags: last.flags | asks, ..last };
         // SAFETY: the compiled code has just read the first word through this item, or asks for it to be copied.
         let descriptor = unsafe { Descriptor::read(HostRange::new(head.begin, head.size as usize)) }?;
         Some(Self { first, last, descriptor, is_whole, name: head.name })
@@ -200,6 +200,13 @@ impl Group {
 
     pub fn wants_address(&self) -> bool {
         self.is_whole && self.last.flags.contains(MapType::RETURN_PARAM)
+    }
+
+    /// The items whose base is the descriptor, and is replaced by the answer to `use_device_addr`. Flang 23's data keeps
+    /// its own, by which the group is known again at the construct's end.
+    pub fn answered(&self) -> std::ops::Range<usize> {
+        let last = self.last.index as usize;
+        self.first..last + usize::from(last == self.first || self.last.flags.contains(MapType::PTR_AND_OBJ))
     }
 
     pub fn address(&self) -> HostAddr {

@@ -29,12 +29,11 @@ pub fn literal(text: &str) -> Option<u64> {
     text.trim_matches(['(', ')']).trim_end_matches(['U', 'L']).parse().ok()
 }
 
-/// Outermost first.
-pub fn brackets(expression: &str) -> Vec<Bracket<'_>> {
+/// Outermost first. Only C++ `has_scopes`.
+pub fn brackets(expression: &str, has_scopes: bool) -> Vec<Bracket<'_>> {
     let (mut found, mut colons, mut open) = (Vec::new(), Vec::new(), 0);
     let (bytes, mut depth, mut conditionals) = (expression.as_bytes(), 0, 0);
     for (at, &byte) in bytes.iter().enumerate() {
-        let is_scope = || bytes.get(at + 1) == Some(&b':') || bytes[..at].ends_with(b":");
         match (byte, depth) {
             (b'[', 0) => (open, depth, conditionals) = (at + 1, 1, 0),
             (b']', 1) => {
@@ -52,8 +51,7 @@ pub fn brackets(expression: &str) -> Vec<Bracket<'_>> {
             (b'[' | b'(', _) => depth += 1,
             (b']' | b')', 2..) => depth -= 1,
             (b'?', 1) => conditionals += 1,
-            // `::` is C++'s only between two names. In `[::2]` and `[1::2]` it is two colons.
-            (b':', 1) if is_scope() && is_in_name(bytes, at) => {}
+            (b':', 1) if has_scopes && is_in_name(bytes, at) => {}
             (b':', 1) if conditionals > 0 => conditionals -= 1,
             (b':', 1) => colons.push(at),
             _ => {}
@@ -62,19 +60,26 @@ pub fn brackets(expression: &str) -> Vec<Bracket<'_>> {
     found
 }
 
+/// Whether the colon is one of C++'s `::`. In `[::2]` and `[1::k]` two colons stand around a length that is left out.
 fn is_in_name(text: &[u8], colon: usize) -> bool {
-    let first = colon - usize::from(text[..colon].ends_with(b":"));
+    let is_letter = |byte: &u8| byte.is_ascii_alphabetic() || *byte == b'_';
+    let starts_scope = |at: usize| text[at..].starts_with(b"::") && text.get(at + 2).is_some_and(is_letter);
+    let Some(first) = [colon, colon.saturating_sub(1)].into_iter().find(|&at| starts_scope(at)) else { return false };
     let word = text[..first].rsplit(|it| !it.is_ascii_alphanumeric() && *it != b'_').next().unwrap_or_default();
-    let follows_a_name = word.first().is_some_and(|it| !it.is_ascii_digit()) || text[..first].ends_with(b">");
-    follows_a_name && text.get(first + 2).is_some_and(|it| it.is_ascii_alphabetic() || *it == b'_')
+    !word.first().is_some_and(u8::is_ascii_digit)
 }
 
 #[test]
 fn only_the_last_run_of_brackets_counts() {
+    let brackets = |text| brackets(text, true);
     let section = |lower, length, step| Bracket::Section { lower, length, step };
     assert_eq!(brackets("t[1].m[i][1:n[0]:2]"), [Bracket::Subscript("i"), section("1", "n[0]", "2")]);
     assert_eq!(brackets("x[a ? 1 : 2:grid::n]"), [section("a ? 1 : 2", "grid::n", "")]);
     assert_eq!(brackets("([3][4])p[::2][1::k]"), [section("", "", "2"), section("1", "", "k")]);
+    assert_eq!(
+        brackets("a[::lo:::N][0:decltype(d)::n]"),
+        [section("::lo", "::N", ""), section("0", "decltype(d)::n", "")]
+    );
     assert_eq!(brackets("t[0:2].x"), []);
     assert_eq!((section("0", "n", "2UL").step(), section("0", "1", "k").has_gaps()), (Some(2), false));
 }

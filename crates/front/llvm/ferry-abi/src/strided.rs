@@ -40,6 +40,10 @@ pub enum SizeMeans {
     Either,
 }
 
+fn may_be_cpp(raw: RawItem) -> bool {
+    raw.name.declaration().is_none_or(|declared| !declared.file.ends_with(".c"))
+}
+
 #[cold]
 fn refusal(raw: RawItem, why: &str, help: &'static str) -> DecodeError {
     let name = raw.name.expression().unwrap_or_else(|| "a strided section".into());
@@ -62,7 +66,7 @@ pub unsafe fn decode(
         return Ok(());
     }
     let text = raw.name.expression().unwrap_or_default();
-    let brackets = brackets(&text);
+    let brackets = brackets(&text, may_be_cpp(raw));
     let sections = Vec::from_iter(brackets.iter().copied().filter(|it| matches!(it, Bracket::Section { .. })));
     // SAFETY: the begin of a strided item is its list of records, and clang writes one for each section of the text.
     let found = unsafe {
@@ -125,7 +129,7 @@ pub unsafe fn decode_unmarked(
     location: Location,
 ) -> Result<bool, DecodeError> {
     let text = raw.name.expression().unwrap_or_default();
-    let brackets = brackets(&text);
+    let brackets = brackets(&text, may_be_cpp(raw));
     let Some((&last, outer)) =
         brackets.split_last().filter(|_| raw.size > 0 && brackets.iter().any(|it| it.has_gaps()))
     else {

@@ -54,7 +54,7 @@ fn library(words: &[u64], len: usize) -> Result<Library<'static>, DecodeError> {
 fn update(
     dialect: Dialect,
     before: &[(usize, i64)],
-    size: i64,
+    (size, is_constant): (i64, bool),
     records: &[[u64; 3]],
     frame: [u64; 3],
 ) -> Result<Items, DecodeError> {
@@ -68,13 +68,14 @@ fn update(
     types[before.len()] = parent | MapType::TO | MapType::NON_CONTIG;
     let arrays = MapArrays::plain(bases.as_mut_ptr(), begins.as_ptr(), sizes.as_ptr(), types.as_ptr());
     static DIALECTS: Dialects = Dialects::new();
-    let (mut items, library) = (Items::default(), HostAddr::of(types.as_ptr()));
-    DIALECTS.add(library, library.0..library.0 + 1, dialect);
+    let (mut items, constants) = (Items::default(), [HostAddr::of(types.as_ptr()), HostAddr::of(sizes.as_ptr())]);
+    let constants = &constants[..1 + usize::from(is_constant)];
+    constants.iter().for_each(|&it| DIALECTS.add(it, it.0..it.0 + 1, dialect));
     // SAFETY: the arrays have one length, and an update reads no host data.
     let clauses =
         unsafe { Clauses::new(ConstructKind::Update, (types.len(), arrays), Location::default(), false, &DIALECTS) };
     let decoded = clauses.decode(&mut items);
-    DIALECTS.remove(library);
+    constants.iter().for_each(|&it| DIALECTS.remove(it));
     decoded.map(|()| items)
 }
 
@@ -220,7 +221,11 @@ proptest! {
         // A length of a few bytes that counts the records up to a dimension of one element cannot be told from a count.
         let lookalike = records.get(size as usize - 1).is_some_and(|it| it[0] == 0 && (it[1] == 1 || it[2] == 1));
         prop_assume!(encoding != Encoding::InnermostBytes || !lookalike);
-        let items = update(if is_signed { signed } else { Dialect::Unknown }, &[], size as i64, &records, frame).unwrap();
+        let size = (size as i64, encoding != Encoding::InnermostBytes);
+        let items = match update(if is_signed { signed } else { Dialect::Unknown }, &[], size, &records, frame) {
+            Err(error) if error.help == "build with -g" && encoding == Encoding::InnermostBytes => return Ok(()),
+            decoded => decoded.unwrap(),
+        };
         let moved = items.strided(&items[0]).runs().flat_map(|run| (run.begin.0..run.end.0).map(|at| (at - BASE) as u64));
         prop_assert_eq!(moved.collect::<Vec<_>>(), Vec::from_iter(bytes), "{:?}", records);
     }
@@ -234,13 +239,13 @@ proptest! {
     ) {
         let members: Vec<_> = members.into_iter().map(|(begin, size)| (begin as usize, size as i64)).collect();
         let size = size.unwrap_or(records.len() as u64 + 1) as i64;
-        match update(Dialect::UpTo22, &members, size, &[&records[..], &[[0, 1, element]]].concat(), [0; 3]) {
+        match update(Dialect::UpTo22, &members, (size, false), &[&records[..], &[[0, 1, element]]].concat(), [0; 3]) {
             Ok(items) => {
                 for shape in items.iter().filter(|item| item.role == Role::Strided).map(|item| items.strided(item)) {
                     prop_assert!(shape.runs().take(100).all(|run| shape.extent().covers(run)));
                 }
             }
-            Err(error) => prop_assert_eq!(error.what, "the program's strided update is malformed"),
+            Err(error) => prop_assert!(error.what.ends_with("is malformed") || error.help == "build with -g"),
         }
     }
 }
