@@ -25,7 +25,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use ferry_setup::launcher;
 
-/// Runs OpenMP offload programs on ferry, a drop-in replacement for LLVM's libomptarget.
+/// Runs OpenMP offload and OpenACC programs from clang, Flang and GCC on ferry, in place of their own runtimes.
 #[derive(Parser)]
 #[command(name = "ferry", version, after_help = EXAMPLE)]
 struct Arguments {
@@ -54,8 +54,8 @@ enum Command {
     Mpi(mpi::Arguments),
     /// Run a program, and find its mapping defects, with no GPU
     ///
-    /// Build with -g and -fopenmp-targets=x86_64-pc-linux-gnu. The findings go to standard error when the program
-    /// ends. The status is 23 if there is an error among them, and else the program's own.
+    /// Build with -g, and with clang or Flang for x86_64-pc-linux-gnu. The findings go to standard error when the program
+    /// ends. The status is 23 if there is an error among them, 24 if a part went unchecked, and else the program's own.
     Check(check::Arguments),
     /// Run a program, and show where its time and bytes go, and which transfers are wasted
     ///
