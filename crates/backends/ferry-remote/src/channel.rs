@@ -42,4 +42,9 @@ pub trait Link: Send + Sync {
 
     /// Opens another channel. It is called by one thread at a time, and must not enter the dynamic loader.
     fn open(&self) -> Result<Box<dyn Channel>>;
+
+    /// Whether a round trip takes well under a microsecond.
+    fn is_quick(&self) -> bool {
+        false
+    }
 }

@@ -25,6 +25,7 @@ pub struct RemoteDevice {
     info: DeviceInfo,
     details: Vec<(&'static str, String)>,
     fit: Fit,
+    is_quick: bool,
     connection: Arc<Connection>,
 }
 
@@ -33,7 +34,7 @@ impl RemoteDevice {
     pub(crate) fn new(link: Box<dyn Link>, info: DeviceInfo, details: Vec<(&'static str, String)>, fit: Fit) -> Self {
         let info =
             DeviceInfo { synchronous: false, reaches_host: false, zero_copy: false, watches_mappings: false, ..info };
-        Self { info, details, fit, connection: Arc::new(Connection::new(link)) }
+        Self { info, details, fit, is_quick: link.is_quick(), connection: Arc::new(Connection::new(link)) }
     }
 
     /// Gives `note` to the server's [`NoteHandler`](crate::NoteHandler), and returns its answer.
@@ -111,7 +112,7 @@ impl Device for RemoteDevice {
     }
 
     fn waits_cheaply(&self) -> bool {
-        true
+        self.is_quick
     }
 
     fn trim(&self) {

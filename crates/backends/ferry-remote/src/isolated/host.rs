@@ -91,6 +91,10 @@ impl Link for ChildLink {
         &self.name
     }
 
+    fn is_quick(&self) -> bool {
+        true
+    }
+
     fn open(&self) -> Result<Box<dyn Channel>> {
         let child = self.child.get_or_init(|| self.start()).clone()?;
         let region = child.region;

@@ -2,6 +2,12 @@
 
 #![forbid(unsafe_code)]
 
+use ferry_model::Name;
+use smallvec::SmallVec;
+
+/// Usual ranks need no allocation.
+pub type Brackets<'a> = SmallVec<[Bracket<'a>; 8]>;
+
 /// One pair of brackets. A part that is left out is empty.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Bracket<'a> {
@@ -29,9 +35,16 @@ pub fn literal(text: &str) -> Option<u64> {
     text.trim_matches(['(', ')']).trim_end_matches(['U', 'L']).parse().ok()
 }
 
-/// Outermost first. Only C++ `has_scopes`.
-pub fn brackets(expression: &str, has_scopes: bool) -> Vec<Bracket<'_>> {
-    let (mut found, mut colons, mut open) = (Vec::new(), Vec::new(), 0);
+/// Those of clang's `;expression;file;line;column;;`, outermost first. There are none without `-g`.
+pub fn brackets(name: &Name) -> Brackets<'_> {
+    let mut fields = name.bytes().split(|&byte| byte == b';').skip(1);
+    let (expression, file) = (fields.next().unwrap_or_default(), fields.next().unwrap_or_default());
+    parse(str::from_utf8(expression).unwrap_or_default(), !file.ends_with(b".c"))
+}
+
+/// Only C++ `has_scopes`.
+fn parse(expression: &str, has_scopes: bool) -> Brackets<'_> {
+    let (mut found, mut colons, mut open) = (Brackets::new(), SmallVec::<[usize; 2]>::new(), 0);
     let (bytes, mut depth, mut conditionals) = (expression.as_bytes(), 0, 0);
     for (at, &byte) in bytes.iter().enumerate() {
         match (byte, depth) {
@@ -71,7 +84,7 @@ fn is_in_name(text: &[u8], colon: usize) -> bool {
 
 #[test]
 fn only_the_last_run_of_brackets_counts() {
-    let brackets = |text| brackets(text, true);
+    let brackets = |text| parse(text, true).to_vec();
     let section = |lower, length, step| Bracket::Section { lower, length, step };
     assert_eq!(brackets("t[1].m[i][1:n[0]:2]"), [Bracket::Subscript("i"), section("1", "n[0]", "2")]);
     assert_eq!(brackets("x[a ? 1 : 2:grid::n]"), [section("a ? 1 : 2", "grid::n", "")]);

@@ -20,7 +20,7 @@ use crate::error::malformed;
 use crate::flags::MapType;
 use crate::item::{RawItem, expand};
 use crate::layout::{Mapper, StridedRecord};
-use crate::section::{Bracket, brackets, literal};
+use crate::section::{Bracket, Brackets, brackets, literal};
 
 const USE_RECT: &str = "update the enclosing contiguous section, or use omp_target_memcpy_rect";
 
@@ -38,10 +38,6 @@ pub enum SizeMeans {
     Records,
     InnermostBytes,
     Either,
-}
-
-fn may_be_cpp(raw: RawItem) -> bool {
-    raw.name.declaration().is_none_or(|declared| !declared.file.ends_with(".c"))
 }
 
 #[cold]
@@ -65,9 +61,8 @@ pub unsafe fn decode(
     if raw.size == 0 {
         return Ok(());
     }
-    let text = raw.name.expression().unwrap_or_default();
-    let brackets = brackets(&text, may_be_cpp(raw));
-    let sections = Vec::from_iter(brackets.iter().copied().filter(|it| matches!(it, Bracket::Section { .. })));
+    let brackets = brackets(&raw.name);
+    let sections = Brackets::from_iter(brackets.iter().copied().filter(|it| matches!(it, Bracket::Section { .. })));
     // SAFETY: the begin of a strided item is its list of records, and clang writes one for each section of the text.
     let found = unsafe {
         match dialect {
@@ -128,8 +123,7 @@ pub unsafe fn decode_unmarked(
     mapper: Option<Mapper>,
     location: Location,
 ) -> Result<bool, DecodeError> {
-    let text = raw.name.expression().unwrap_or_default();
-    let brackets = brackets(&text, may_be_cpp(raw));
+    let brackets = brackets(&raw.name);
     let Some((&last, outer)) =
         brackets.split_last().filter(|_| raw.size > 0 && brackets.iter().any(|it| it.has_gaps()))
     else {

@@ -221,6 +221,8 @@ proptest! {
         // A length of a few bytes that counts the records up to a dimension of one element cannot be told from a count.
         let lookalike = records.get(size as usize - 1).is_some_and(|it| it[0] == 0 && (it[1] == 1 || it[2] == 1));
         prop_assume!(encoding != Encoding::InnermostBytes || !lookalike);
+        // `m[i:1][0:1]...` of one whole row starts as `a[i:1:k]` does. Unless it has a step, clang sends it as contiguous.
+        prop_assume!(encoding != Encoding::InnermostBytes || records.len() == 2 || records[0][1] != 1 || records[1] != [0, 1, size]);
         let size = (size as i64, encoding != Encoding::InnermostBytes);
         let items = match update(if is_signed { signed } else { Dialect::Unknown }, &[], size, &records, frame) {
             Err(error) if error.help == "build with -g" && encoding == Encoding::InnermostBytes => return Ok(()),
