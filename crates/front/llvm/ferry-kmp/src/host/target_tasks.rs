@@ -22,7 +22,7 @@ use ferry_teams::{Held, TargetTasks, Thread};
 
 use super::observer::{self, Body};
 use super::{Hook, Registers, redirect};
-use crate::block::{Block, DETACHABLE, TIED, dependences, records};
+use crate::block::{Block, DETACHABLE, dependences, records};
 use crate::routines::libomp_thread;
 use crate::{libomp, parallel, tasks};
 
@@ -116,7 +116,8 @@ fn wait_outside_parallel() {
     BY_LEVEL.with_borrow(|levels| levels.first().cloned()).inspect(|siblings| siblings.wait());
 }
 
-/// A detached task of libomp's.
+/// A detached task of libomp's. It is untied, since libomp queues the end of every such task on the team's first thread,
+/// and a waiting thread may take a tied one only if it is its own. Two threads' ends would then block each other.
 struct StandIn {
     task: *mut Compiled,
     event: usize,
@@ -134,7 +135,7 @@ impl StandIn {
         let (thread, len, shared_len) = (libomp_thread(), size_of::<Compiled>(), size_of::<Option<Held>>());
         // SAFETY: these are the calls that a compiler makes for a task with a `detach` clause.
         unsafe {
-            let task = libomp!(__kmpc_omp_task_alloc(here(), thread, TIED | DETACHABLE, len, shared_len, release));
+            let task = libomp!(__kmpc_omp_task_alloc(here(), thread, DETACHABLE, len, shared_len, release));
             Self { task, event: libomp!(__kmpc_task_allow_completion_event(here(), thread, task)) }
         }
     }
@@ -328,8 +329,9 @@ unsafe fn before_task_with_deps(registers @ &[_, _, _, count, list, _]: &Registe
         let level = level();
         let siblings = Siblings::at(level);
         siblings.show_to_libomp(records);
-        // Outside parallel regions, libomp runs a task at once unless a detached one holds it back.
-        siblings.has_host_tasks.update(|before| before || level > 0);
+        // In a team of one, libomp runs a task at once unless a detached one holds it back. No stand-in may do that:
+        // it stops being counted before it lets its successors go, and libomp would not count those.
+        siblings.has_host_tasks.update(|before| before || level > 0 && libomp!(omp_get_num_threads()) > 1);
     }
     ours
 }
