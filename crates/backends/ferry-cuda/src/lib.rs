@@ -5,9 +5,7 @@
 
 mod device;
 mod driver;
-mod environment;
 mod failure;
-mod geometry;
 mod gpu;
 mod image;
 mod kernel;
@@ -19,8 +17,8 @@ mod transfer;
 use std::sync::Arc;
 
 use ferry_device::{Backend, Device, DeviceError, Result};
+pub use ferry_gpu::GeometryOptions;
 use ferry_model::Image;
-pub use geometry::GeometryOptions;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct CudaOptions {

@@ -5,6 +5,7 @@ use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ferry_device::{DeviceAddr, DeviceError, Kernel, Launch, Module, Op, Queue, Result, Setup, Symbol};
+use ferry_gpu::{Description, DeviceEnvironment, Variables, indirect_table};
 use ferry_model::{HostAddr, Image};
 use ferry_sys::unpoisoned;
 
@@ -12,23 +13,10 @@ use crate::driver::{self, DeviceAttribute, JitOption, output};
 use crate::failure::{DriverResult, NOT_FOUND, OUT_OF_MEMORY};
 use crate::gpu::{ALIGNMENT, Gpu};
 use crate::image;
-use crate::kernel::{CudaKernel, Description};
+use crate::kernel::CudaKernel;
 
 /// The device runtimes after LLVM 19 define this, and it may stay in an image that never calls the host.
 const RPC_CLIENT: &CStr = c"__llvm_rpc_client";
-
-/// Compilers before 18 have only a leading part of this.
-#[repr(C)]
-struct DeviceEnvironment {
-    debug_kind: u32,
-    device_count: u32,
-    device_number: u32,
-    shared_bytes: u32,
-    clock_hertz: u64,
-    indirect_table: DeviceAddr,
-    indirect_count: u64,
-    resident_warps: u64,
-}
 
 /// The names that make up one of the two lists of functions that run once.
 struct Phase {
@@ -131,14 +119,12 @@ impl CudaModule {
         }
     }
 
-    fn description(&self, kernel: &CStr) -> DriverResult<Description> {
-        let beside = |suffix: &[u8]| self.read(&CString::new([kernel.to_bytes(), suffix].concat()).unwrap_or_default());
-        Ok(match beside(b"_kernel_environment")? {
-            Some(bytes) => Description::Environment(bytes),
-            None => beside(b"_exec_mode")?
-                .and_then(|it| it.first().copied())
-                .map_or(Description::Nothing, Description::Mode),
-        })
+    /// A cubin has it in its bytes. PTX has it only once the driver has compiled it.
+    fn description(&self, kernel: &CStr) -> Result<Description> {
+        match Variables::of(self.bytes()) {
+            Some(variables) => Description::of(kernel, |name| Ok(variables.read(name.to_bytes()))),
+            None => Description::of(kernel, |name| Ok(self.read(name)?)),
+        }
     }
 
     /// Copies `rows` to device memory that lives as long as the module.
@@ -153,22 +139,19 @@ impl CudaModule {
     }
 
     fn write_environment(&self, queue: &mut dyn Queue, indirect: &[(HostAddr, DeviceAddr)]) -> Result<()> {
-        let older = self.global(c"omptarget_device_environment");
-        let Some((to, len)) = self.global(c"__omp_rtl_device_environment")?.or(older?) else { return Ok(()) };
-        let mut pairs: Vec<_> = indirect.iter().map(|&(host, device)| [host.0 as u64, device.0]).collect();
-        pairs.sort_unstable();
+        let [newer, older] = DeviceEnvironment::NAMES.map(|name| self.global(name));
+        let Some((to, len)) = newer?.or(older?) else { return Ok(()) };
+        let pairs = indirect_table(indirect);
         let [multiprocessors, threads, warp] =
             [DeviceAttribute::Multiprocessors, DeviceAttribute::ThreadsPerMultiprocessor, DeviceAttribute::WarpSize]
                 .map(|attribute| self.gpu.attribute(attribute));
         let environment = DeviceEnvironment {
             debug_kind: self.gpu.options.debug_kind,
-            device_count: self.setup.device_count as u32,
-            device_number: self.setup.number.0,
             shared_bytes: self.gpu.options.shared_bytes,
-            clock_hertz: 1_000_000_000,
             indirect_table: self.upload_table(queue, &pairs)?,
             indirect_count: pairs.len() as u64,
             resident_warps: (multiprocessors? * threads? / warp?.max(1)).into(),
+            ..DeviceEnvironment::new(self.setup)
         };
         // SAFETY: no more is copied than both sides hold.
         unsafe { upload(queue, to, &environment, len.min(size_of::<DeviceEnvironment>())) }

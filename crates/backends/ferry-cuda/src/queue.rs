@@ -4,13 +4,13 @@ use std::ffi::c_uint;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferry_device::{DeviceError, Event, Foreign, Launch, Op, Queue, Rect, Result};
-use ferry_model::{Convention, Geometry, HostAddr};
+use ferry_device::{DeviceAddr, Event, Foreign, Launch, Op, Queue, Rect, Result};
+use ferry_gpu::{LaunchEnvironment, Prepared, QueueMemory};
+use ferry_model::{Geometry, HostAddr};
 
 use crate::driver::{self, Stream};
-use crate::environment::{LaunchEnvironment, TeamMemory};
 use crate::gpu::Gpu;
-use crate::kernel::{CudaKernel, Reduction};
+use crate::kernel::CudaKernel;
 use crate::transfer::Copier;
 
 /// `omp_ifr_cuda`, and NVIDIA's number among OpenMP's vendors.
@@ -60,6 +60,7 @@ impl CudaQueue {
         let stream = gpu.stream()?;
         Ok(Self {
             copier: Copier::new(Arc::clone(&gpu), stream),
+            environment: LaunchEnvironment::new(gpu.options.geometry, gpu.options.shared_bytes),
             gpu,
             stream,
             busy: false,
@@ -67,7 +68,6 @@ impl CudaQueue {
             idle_wait: false,
             events: [None; _],
             grid: [0; 3],
-            environment: LaunchEnvironment::default(),
             parameters: Vec::new(),
         })
     }
@@ -105,6 +105,30 @@ impl CudaQueue {
     }
 }
 
+/// The context must be current.
+struct StreamMemory<'a> {
+    gpu: &'a Gpu,
+    stream: Stream,
+    copier: &'a mut Copier,
+}
+
+impl QueueMemory for StreamMemory<'_> {
+    fn allocate(&mut self, len: usize, align: usize) -> Result<DeviceAddr> {
+        self.gpu.allocate(len, align)
+    }
+
+    unsafe fn release(&mut self, block: DeviceAddr) -> Result<()> {
+        // SAFETY: only this stream has used the block, and it is waited for first.
+        Ok(unsafe { self.gpu.driver.cuStreamSynchronize(self.stream).map(|()| self.gpu.release(block)) }?)
+    }
+
+    #[inline]
+    unsafe fn transfer(&mut self, batch: &[Op]) -> Result<()> {
+        // SAFETY: the batch's ranges are valid until `finish`, which completes the copier's work.
+        Ok(unsafe { self.copier.transfer(batch) }?)
+    }
+}
+
 impl Queue for CudaQueue {
     unsafe fn transfer(&mut self, batch: &[Op]) -> Result<()> {
         self.begin()?;
@@ -118,31 +142,15 @@ impl Queue for CudaQueue {
         Ok(unsafe { self.copier.copy_rect(rect) }?)
     }
 
-    unsafe fn launch(&mut self, Launch { kernel, arguments, convention, geometry, .. }: Launch<'_>) -> Result<()> {
+    unsafe fn launch(&mut self, mut launch: Launch<'_>) -> Result<()> {
         self.begin()?;
         // SAFETY: a handle is the address of a description that its module keeps.
-        let kernel = unsafe { &*HostAddr(kernel.0 as usize).as_ptr::<CudaKernel>() };
-        let shape = kernel.bounds.shape(geometry, &self.gpu.options.geometry).ok_or_else(|| {
-            let what = format!("no grid has a thread for each of its {} iterations", geometry.trip_count);
-            DeviceError::with_help(what, "build without -fopenmp-assume-teams-oversubscription")
-        })?;
-        let memory @ TeamMemory { shared_bytes, .. } = TeamMemory::of(&self.gpu, kernel, geometry);
-        if let Some(index) = convention.environment(arguments.len()) {
-            let needs_one = kernel.reduction != Reduction::Fixed(0) || shared_bytes != 0;
-            if convention != Convention::EnvironmentFirst
-                && matches!(kernel.reduction, Reduction::Fixed(_))
-                && needs_one
-            {
-                let what = "its launch environment is that of a compiler between two releases";
-                return Err(DeviceError::with_help(what, "build with a released clang"));
-            }
-            let teams = shape.grid.iter().fold(1_usize, |teams, &count| teams.saturating_mul(count as usize));
-            arguments[index] =
-                self.environment.prepare((&self.gpu, self.stream, &mut self.copier), kernel, teams, memory)?;
-        }
+        let kernel = unsafe { &*HostAddr(launch.kernel.0 as usize).as_ptr::<CudaKernel>() };
+        let mut memory = StreamMemory { gpu: &self.gpu, stream: self.stream, copier: &mut self.copier };
+        let Prepared { shape, shared_bytes } = self.environment.prepare(&mut memory, &kernel.described, &mut launch)?;
         kernel.allow_shared(&self.gpu, shared_bytes)?;
         self.parameters.clear();
-        self.parameters.extend(arguments.iter().map(|word| HostAddr::of(word)));
+        self.parameters.extend(launch.arguments.iter().map(|word| HostAddr::of(word)));
         let ([gx, gy, gz], [bx, by, bz]) = (shape.grid, shape.block);
         self.grid = shape.grid;
         let (function, parameters, extra) = (kernel.function, self.parameters.as_mut_ptr(), std::ptr::null_mut());
@@ -233,8 +241,9 @@ impl Drop for CudaQueue {
         // SAFETY: the queue owns all of these, and its work is waited for first.
         unsafe {
             let _ = driver.cuStreamSynchronize(self.stream);
+            let mut memory = StreamMemory { gpu: &self.gpu, stream: self.stream, copier: &mut self.copier };
+            let _ = self.environment.release(&mut memory);
             self.copier.release_memory();
-            self.environment.release(&self.gpu);
             self.events.into_iter().flatten().for_each(|event| _ = driver.cuEventDestroy_v2(event));
             let _ = driver.cuStreamDestroy_v2(self.stream);
         }

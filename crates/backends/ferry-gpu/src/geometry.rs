@@ -5,9 +5,6 @@
 use ferry_device::{DeviceError, Result};
 use ferry_model::Geometry;
 
-const DEFAULT_THREADS: u32 = 128;
-const DEFAULT_BLOCKS: u64 = 3200;
-
 #[derive(Debug, Clone, Copy)]
 pub struct GeometryOptions {
     pub max_teams: Option<u32>,
@@ -58,14 +55,24 @@ impl Mode {
     }
 }
 
-/// What the compiler, the GPU and the settings allow one kernel.
+/// What the GPU allows one kernel, and what it gives a launch that asks for nothing.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub warp: u32,
+    pub default_threads: u32,
+    pub default_blocks: u32,
+    pub max_threads: u32,
+    pub max_blocks: u32,
+    /// The dynamic shared memory that a team has without asking for more.
+    pub shared_bytes: u32,
+}
+
+/// What the compiler and the GPU allow one kernel.
 #[derive(Debug, Clone, Copy)]
 pub struct Bounds {
     pub mode: Mode,
     pub min_threads: u32,
-    pub max_threads: u32,
-    pub max_blocks: u32,
-    pub warp: u32,
+    pub limits: Limits,
     /// Up to clang 16, a short loop keeps full blocks.
     pub shrinks_blocks: bool,
 }
@@ -76,6 +83,12 @@ pub struct Shape {
     pub block: [u32; 3],
 }
 
+impl Shape {
+    pub fn teams(&self) -> usize {
+        self.grid.iter().fold(1, |teams, &count| teams.saturating_mul(count as usize))
+    }
+}
+
 impl Bounds {
     /// `None` if a kernel without a loop has more iterations than a grid has threads.
     #[inline]
@@ -84,31 +97,33 @@ impl Bounds {
             return Some(Shape { grid: asked.teams.map(|it| it.max(1)), block: asked.threads.map(|it| it.max(1)) });
         }
         let ([teams, ..], [limit, ..], trips) = (asked.teams, asked.threads, asked.trip_count);
+        let Limits { warp, default_threads, max_threads, max_blocks, .. } = self.limits;
+        let default_blocks = u64::from(self.limits.default_blocks);
         let wanted = match (limit, self.mode) {
-            (0, _) => DEFAULT_THREADS.max(self.min_threads),
-            (_, Mode::Generic) => limit.saturating_add(self.warp),
+            (0, _) => default_threads.max(self.min_threads),
+            (_, Mode::Generic) => limit.saturating_add(warp),
             _ => limit,
         };
-        let mut threads = wanted.min(self.max_threads).min(options.max_threads.unwrap_or(u32::MAX)).max(1);
+        let mut threads = wanted.min(max_threads).min(options.max_threads.unwrap_or(u32::MAX)).max(1);
         let per_thread = matches!(self.mode, Mode::Spmd | Mode::NoLoop);
         if self.mode == Mode::Spmd && self.shrinks_blocks && teams == 0 && limit == 0 && trips != 0 {
-            let per_block = trips.div_ceil(DEFAULT_BLOCKS).min(threads.into()) as u32;
-            let fills_all_blocks = trips >= DEFAULT_BLOCKS * u64::from(options.min_threads);
+            let per_block = trips.div_ceil(default_blocks).min(threads.into()) as u32;
+            let fills_all_blocks = trips >= default_blocks * u64::from(options.min_threads);
             threads = threads.min(if fills_all_blocks { per_block.next_power_of_two() } else { options.min_threads });
         }
         let needed = if per_thread { trips.div_ceil(threads.into()) } else { trips };
         let blocks = match (teams, needed) {
             (_, 1..) if self.mode == Mode::NoLoop => {
-                let blocks = u32::try_from(needed).ok().filter(|&blocks| blocks <= self.max_blocks)?;
+                let blocks = u32::try_from(needed).ok().filter(|&blocks| blocks <= max_blocks)?;
                 return Some(Shape { grid: [blocks.max(teams), 1, 1], block: [threads, 1, 1] });
             }
             (1.., _) => teams.into(),
             (0, 0) if self.mode == Mode::NoLoop => 1,
-            (0, 0) => DEFAULT_BLOCKS,
-            _ if options.reuse_blocks => needed.min(DEFAULT_BLOCKS),
+            (0, 0) => default_blocks,
+            _ if options.reuse_blocks => needed.min(default_blocks),
             _ => needed,
         };
-        let most = self.max_blocks.min(options.max_teams.unwrap_or(u32::MAX));
+        let most = max_blocks.min(options.max_teams.unwrap_or(u32::MAX));
         Some(Shape { grid: [blocks.min(most.into()) as u32, 1, 1], block: [threads, 1, 1] })
     }
 }
@@ -117,14 +132,15 @@ impl Bounds {
 mod tests {
     use super::*;
 
-    const SPMD: Bounds = Bounds {
-        mode: Mode::Spmd,
-        min_threads: 1,
+    const LIMITS: Limits = Limits {
+        warp: 32,
+        default_threads: 128,
+        default_blocks: 3200,
         max_threads: 128,
         max_blocks: i32::MAX as u32,
-        warp: 32,
-        shrinks_blocks: true,
+        shared_bytes: 0,
     };
+    const SPMD: Bounds = Bounds { mode: Mode::Spmd, min_threads: 1, limits: LIMITS, shrinks_blocks: true };
 
     fn shape(bounds: Bounds, options: GeometryOptions, teams: i32, threads: i32, trips: u64) -> (u32, u32) {
         let shape = bounds.shape(&Geometry::new(teams, threads, trips), &options).unwrap();

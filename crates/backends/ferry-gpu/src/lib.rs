@@ -1,0 +1,16 @@
+//! What LLVM's device runtime, which is linked into every GPU image, expects of the host. No driver is called here.
+//!
+//! A back end writes a [`DeviceEnvironment`] when it loads an image, makes a [`GpuKernel`] of each kernel, and has a
+//! [`LaunchEnvironment`] for each queue, which gives a launch its shape and its hidden argument.
+
+mod environment;
+mod geometry;
+mod kernel;
+mod launch;
+mod variables;
+
+pub use environment::{DeviceEnvironment, indirect_table};
+pub use geometry::{GeometryOptions, Limits, Shape};
+pub use kernel::{Description, GpuKernel};
+pub use launch::{LaunchEnvironment, Prepared, QueueMemory};
+pub use variables::Variables;
