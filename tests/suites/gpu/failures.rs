@@ -60,6 +60,15 @@ fn ptx_that_calls_the_host_is_refused() -> Result<()> {
     program.run(&mut program.on_ferry())?.expect(ABORTED, &["RPC interface"]).map(drop)
 }
 
+/// The region that is launched first has nothing wrong with it.
+fn a_bad_kernel_fails_its_image(toolchain: Toolchain) -> Result<()> {
+    let program = Program::build("reductions.c", toolchain)?;
+    let outcome = program.run(program.on_ferry().env("STAND_IN_FAIL", "cuModuleGetFunction 2 200"))?;
+    let outcome = outcome.expect(ABORTED, &["cannot load the kernel __omp_offloading_", "image is invalid"])?;
+    ensure!(outcome.calls().all(|call| call != "cuLaunchKernel"), "a kernel was launched");
+    Ok(())
+}
+
 fn ptx_runs_on_a_newer_gpu() -> Result<()> {
     let program = sampler(Toolchain::PTX)?;
     program.run(program.on_ferry().env("STAND_IN_GPUS", "120"))?.expect(0, &["right, on the GPU"]).map(drop)
@@ -111,6 +120,8 @@ pub fn trials() -> Vec<Trial> {
         trial("failures::child_of_fork", child_of_fork),
         trial("failures::unified_memory", unified_memory_is_refused_once),
         trial("failures::rpc_in_ptx", ptx_that_calls_the_host_is_refused),
+        trial("failures::bad_kernel_in_cubin", || a_bad_kernel_fails_its_image(Toolchain::STOCK)),
+        trial("failures::bad_kernel_in_ptx", || a_bad_kernel_fails_its_image(Toolchain::PTX)),
         trial("failures::each_call", || each_call_fails(999, "CUDA_ERROR_UNKNOWN", |_| true)),
         trial("failures::each_allocation", || each_call_fails(2, "memory", |call| call.contains("Alloc"))),
         trial("execution::ptx_on_a_newer_gpu", ptx_runs_on_a_newer_gpu),

@@ -1,4 +1,4 @@
-//! What is read from an image without the driver: the GPUs that it runs on, its constructors, and its references.
+//! What is read from an image without the driver: the GPUs that it runs on, its kernels, constructors and references.
 
 #![forbid(unsafe_code)]
 
@@ -17,6 +17,8 @@ use crate::failure::Version;
 const CUBIN_ABI_13: u8 = 8;
 /// Any cubin beats any PTX, which the driver would have to compile.
 const CUBIN_RANK: u32 = 10_000;
+/// Marks the symbol of a kernel.
+const STO_CUDA_ENTRY: u8 = 0x10;
 
 type Header = FileHeader64<LittleEndian>;
 
@@ -75,6 +77,23 @@ fn ptx_target(text: &[u8]) -> Option<(u32, &str)> {
     let target = str::from_utf8(rest.split(|byte| !byte.is_ascii_alphanumeric()).next()?).ok()?;
     let (digits, suffix) = target.split_at(target.bytes().take_while(u8::is_ascii_digit).count());
     Some((digits.parse().ok()?, suffix))
+}
+
+/// The names of the kernels. For PTX there may be others among them.
+pub fn kernels(image: &[u8]) -> Result<Vec<CString>> {
+    let names = match Image::new(image) {
+        image @ Image { format: ImageFormat::Ptx, .. } => {
+            image.functions().into_iter().flatten().map(String::into_bytes).collect()
+        }
+        _ => cubin_kernels(image).map_err(|error| DeviceError::new(format!("the cubin is damaged: {error}")))?,
+    };
+    Ok(names.into_iter().filter_map(|name| CString::new(name).ok()).collect())
+}
+
+fn cubin_kernels(cubin: &[u8]) -> object::Result<Vec<Vec<u8>>> {
+    let symbols = Header::parse(cubin)?.sections(LittleEndian, cubin)?.symbols(LittleEndian, cubin, SHT_SYMTAB)?;
+    let kernels = symbols.iter().filter(|symbol| symbol.st_other.0 & STO_CUDA_ENTRY != 0);
+    kernels.map(|symbol| symbols.symbol_name(LittleEndian, symbol).map(Vec::from)).collect()
 }
 
 /// Whether the code or the data of an image refers to the variable `name`. Debug information does not count.

@@ -1,6 +1,5 @@
 //! One GPU's copy of an image, and what the device runtime inside it expects of the host.
 
-use std::collections::hash_map::Entry;
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -48,7 +47,7 @@ pub struct CudaModule {
     image: Box<[Aligned]>,
     handle: OnceLock<driver::Module>,
     /// A [`Kernel`] is the address of one of these.
-    kernels: Mutex<foldhash::HashMap<CString, Box<CudaKernel>>>,
+    kernels: OnceLock<foldhash::HashMap<CString, CudaKernel>>,
     /// The device memory of the tables that the image points to.
     tables: Mutex<Vec<DeviceAddr>>,
 }
@@ -119,12 +118,32 @@ impl CudaModule {
         }
     }
 
-    /// A cubin has it in its bytes. PTX has it only once the driver has compiled it.
-    fn description(&self, kernel: &CStr) -> Result<Description> {
-        match Variables::of(self.bytes()) {
-            Some(variables) => Description::of(kernel, |name| Ok(variables.read(name.to_bytes()))),
-            None => Description::of(kernel, |name| Ok(self.read(name)?)),
+    /// The driver loads a kernel's code when it is looked up, which can fail, and can wait for the kernels that run.
+    fn resolve_kernels(&self) -> Result<foldhash::HashMap<CString, CudaKernel>> {
+        // PTX has its variables only once the driver has compiled it.
+        let variables = Variables::of(self.bytes());
+        let read = |name: &CStr| match &variables {
+            Some(variables) => Ok(variables.read(name.to_bytes())),
+            None => Ok(self.read(name)?),
+        };
+        let resolve = |name: &CStr| {
+            // SAFETY: the pointers are valid, and the module is loaded.
+            let function =
+                output(|it| unsafe { self.gpu.driver.cuModuleGetFunction(it, self.handle(), name.as_ptr()) });
+            let describe = |function| CudaKernel::describe(&self.gpu, function, Description::of(name, read)?);
+            if_found(function)?.map(describe).transpose()
+        };
+        let mut kernels = foldhash::HashMap::default();
+        for name in image::kernels(self.bytes())? {
+            let kernel = resolve(&name).map_err(|mut error| {
+                if let DeviceError::Failed(failure) = &mut error {
+                    failure.what = format!("cannot load the kernel {}: {}", name.to_string_lossy(), failure.what);
+                }
+                error
+            })?;
+            kernels.extend(kernel.map(|kernel| (name, kernel)));
         }
+        Ok(kernels)
     }
 
     /// Copies `rows` to device memory that lives as long as the module.
@@ -202,6 +221,10 @@ impl Module for CudaModule {
                 "link without LLVM's GPU C library; printf and malloc work without it",
             ));
         }
+        if self.kernels.get().is_none() {
+            // Another thread may have been first, with the same kernels.
+            let _ = self.kernels.set(self.resolve_kernels()?);
+        }
         Ok(())
     }
 
@@ -211,20 +234,8 @@ impl Module for CudaModule {
     }
 
     fn kernel(&self, name: &CStr) -> Result<Option<Kernel>> {
-        let handle = |kernel: &CudaKernel| Some(Kernel(HostAddr::of(kernel).0 as u64));
-        if let Some(known) = unpoisoned(self.kernels.lock()).get(name) {
-            return Ok(handle(known));
-        }
-        self.gpu.enter()?;
-        // SAFETY: the pointers are valid, and the module is loaded.
-        let function =
-            output(|function| unsafe { self.gpu.driver.cuModuleGetFunction(function, self.handle(), name.as_ptr()) });
-        let Some(function) = if_found(function)? else { return Ok(None) };
-        let kernel = Box::new(CudaKernel::describe(&self.gpu, function, self.description(name)?)?);
-        Ok(match unpoisoned(self.kernels.lock()).entry(name.into()) {
-            Entry::Occupied(first) => handle(first.get()),
-            Entry::Vacant(place) => handle(place.insert(kernel)),
-        })
+        let kernel = self.kernels.get().and_then(|kernels| kernels.get(name));
+        Ok(kernel.map(|kernel| Kernel(HostAddr::of(kernel).0 as u64)))
     }
 
     /// The environment comes first, since a constructor may ask for its device's number.
