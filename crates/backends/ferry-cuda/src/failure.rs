@@ -31,6 +31,7 @@ const HARDWARE_STACK_ERROR: c_int = 714;
 const ILLEGAL_INSTRUCTION: c_int = 715;
 const MISALIGNED_ADDRESS: c_int = 716;
 const INVALID_ADDRESS_SPACE: c_int = 717;
+const INVALID_PC: c_int = 718;
 const LAUNCH_FAILED: c_int = 719;
 const SYSTEM_NOT_READY: c_int = 802;
 const SYSTEM_DRIVER_MISMATCH: c_int = 803;
@@ -61,15 +62,20 @@ impl Failure {
             UNSUPPORTED_PTX_VERSION => "update the NVIDIA driver, or build with an older CUDA toolkit",
             ILLEGAL_ADDRESS | INVALID_ADDRESS_SPACE => {
                 "the kernel may have used a pointer that is not mapped, or gone past a section; \
-                 `ferry check` on a build for CPU devices names the line"
+                 `ferry check` on a build for CPU devices names the line. If it recurses or calls through pointers, \
+                 it may have overflowed its stack; raise LIBOMPTARGET_STACK_SIZE"
             }
             LAUNCH_OUT_OF_RESOURCES => "ask for fewer threads with `thread_limit`, or for less shared memory",
             LAUNCH_TIMEOUT => "this GPU also drives a display, which limits a kernel's time; split the kernel",
             CONTEXT_IS_DESTROYED => "the GPU has been reset; offload before that",
             ASSERT | ILLEGAL_INSTRUCTION | LAUNCH_FAILED => {
-                "an `assert`, an `abort` or unreachable code may have stopped the kernel"
+                "an `assert`, an `abort` or unreachable code may have stopped the kernel; \
+                 if it has overflowed its stack, raise LIBOMPTARGET_STACK_SIZE"
             }
-            HARDWARE_STACK_ERROR => "raise LIBOMPTARGET_STACK_SIZE",
+            HARDWARE_STACK_ERROR | INVALID_PC => {
+                "the kernel may have called through a wrong pointer; \
+                 if it has overflowed its stack, raise LIBOMPTARGET_STACK_SIZE"
+            }
             MISALIGNED_ADDRESS => "the kernel used a pointer that is not aligned for its type",
             SYSTEM_NOT_READY => "on a machine with NVSwitch, check that NVIDIA's fabric manager is running",
             SYSTEM_DRIVER_MISMATCH => "the driver's library and its kernel module differ; reboot after a driver update",
