@@ -65,6 +65,8 @@ impl Toolchain {
     pub const PTX: Self = Self { clang: NEWEST, format: Format::Ptx };
     /// It has no device runtime, so a program must bring its own.
     pub const UNSTABLE: Self = Self { clang: UNSTABLE, format: Format::Ptx };
+    /// For the programs that need clang 23, and make no reduction.
+    pub const ADAPTED: Self = Self { clang: UNSTABLE, format: Format::Cuda13 };
     pub const ALL: [Self; 4] = [Self { clang: 16, format: Format::Cuda12 }, Self::STOCK, Self::NEWEST, Self::PTX];
 
     pub fn name(self) -> String {
@@ -83,12 +85,12 @@ impl Toolchain {
         compiler.arg(format!("-fopenmp-version={}", if self.clang >= 19 { 52 } else { 51 }));
         compiler.arg(format!("--offload-arch={arch}")).arg(format!("--cuda-path={}", cuda.display()));
         compiler.arg("-I").arg(llvm.headers()?).arg("-L").arg(&llvm.libdir).env("LIBRARY_PATH", &llvm.libdir);
-        if self.clang == NEWEST {
+        if self.clang == NEWEST || self == Self::ADAPTED {
             let runtime = adapted_device_runtime(arch)?;
             compiler.arg(format!("--libomptarget-nvptx-bc-path={}", runtime.join("runtime.bc").display()));
             compiler.arg("-Xoffload-linker").arg(format!("-L{}", runtime.display()));
         }
-        if self.clang == UNSTABLE {
+        if self == Self::UNSTABLE {
             compiler.args(["-fopenmp-version=61", "-nogpulib", "-mllvm", "-openmp-opt-disable", "-fno-offload-lto"]);
         }
         if self.format == Format::Cuda12 {
@@ -137,8 +139,11 @@ impl GpuTest {
         let cases = |subject: &str| Case::all_in(&root().join("tests/programs").join(subject), &["c", "cpp"]);
         let mut tests = Vec::new();
         for case in cases("gpu")? {
-            let suited = Toolchain::ALL.into_iter().filter(|toolchain| case.suits(toolchain.clang));
-            tests.extend(suited.map(|toolchain| Self { case: case.clone(), toolchain }));
+            let mut suited = Vec::from_iter(Toolchain::ALL.into_iter().filter(|it| case.suits(it.clang)));
+            if suited.is_empty() {
+                suited.push(Toolchain::ADAPTED);
+            }
+            tests.extend(suited.into_iter().map(|toolchain| Self { case: case.clone(), toolchain }));
         }
         tests.extend(cases("gpu/failures")?.into_iter().map(|case| Self { case, toolchain: Toolchain::STOCK }));
         for (subject, name) in PORTABLE.iter().filter_map(|path| path.split_once('/')) {
@@ -174,7 +179,7 @@ fn folder() -> PathBuf {
 
 /// Installs the compilers, and lays out NVIDIA's wheels as the CUDA toolkits that clang looks for.
 pub fn install_tools() -> Result<()> {
-    for toolchain in Toolchain::ALL {
+    for toolchain in Toolchain::ALL.into_iter().chain([Toolchain::ADAPTED]) {
         Llvm::install(toolchain.clang)?;
     }
     if folder().exists() {
