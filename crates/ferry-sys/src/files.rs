@@ -1,6 +1,6 @@
 //! The files behind a process's memory, and files that are only memory.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
@@ -8,6 +8,7 @@ use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A file without a name, which `exec` closes. Tools show it as `label`.
 pub fn in_memory(label: &CStr) -> std::io::Result<File> {
@@ -22,9 +23,20 @@ pub fn in_memory(label: &CStr) -> std::io::Result<File> {
     }
 }
 
+/// The loader reuses any object whose path it knows, and descriptor numbers are recycled while an old file may still
+/// be mapped. So each path spells a serial number in steps that lead nowhere.
+pub fn unique_path(descriptor: RawFd) -> std::io::Result<CString> {
+    static SERIAL: AtomicU64 = AtomicU64::new(1);
+    let serial = SERIAL.fetch_add(1, Relaxed);
+    let steps: String = (0..serial.ilog2()).map(|bit| if serial >> bit & 1 == 0 { "/" } else { "./" }).collect();
+    // A debugger would take `self` for its own process.
+    let owner = std::fs::read_link(if crate::threads::main_has_ended() { "/proc/thread-self" } else { "/proc/self" })?;
+    Ok(CString::new(format!("/proc/{}/fd/{steps}{}", owner.display(), descriptor))?)
+}
+
 /// Makes `folder`, and says whether this process can write files there and map them as code.
 pub fn make_folder_for_code(folder: &Path) -> bool {
-    let Ok(path) = std::ffi::CString::new(folder.as_os_str().as_bytes()) else { return false };
+    let Ok(path) = CString::new(folder.as_os_str().as_bytes()) else { return false };
     // SAFETY: the path is a C string, and all zeros is a valid description of a file system.
     unsafe {
         let mut mount = std::mem::zeroed();

@@ -1,6 +1,7 @@
 //! What ferry asks of Linux, the C library and the dynamic loader, where more than one crate asks it.
 
 pub mod call;
+pub mod exit;
 pub mod files;
 pub mod float;
 pub mod membarrier;

@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::Release;
 use libc::{Elf64_Phdr, Elf64_Sym};
 
 // The ELF specification's numbers for entries of the dynamic section, and the x86-64 ABI's for relocations.
-const DT_NEEDED: u64 = 1;
+pub(crate) const DT_NEEDED: u64 = 1;
 const DT_PLTRELSZ: u64 = 2;
-const DT_STRTAB: u64 = 5;
-const DT_SYMTAB: u64 = 6;
+pub(crate) const DT_STRTAB: u64 = 5;
+pub(crate) const DT_SYMTAB: u64 = 6;
 const DT_RELA: u64 = 7;
 const DT_RELASZ: u64 = 8;
 const DT_JMPREL: u64 = 23;
@@ -94,7 +94,7 @@ impl<'a> LoadedObject<'a> {
         self.extent().contains(&address)
     }
 
-    fn dynamic(&self, tag: u64) -> impl Iterator<Item = usize> {
+    pub(crate) fn dynamic(&self, tag: u64) -> impl Iterator<Item = usize> {
         let entries = self.segments(libc::PT_DYNAMIC).next().map_or(&[][..], |Range { start, end }| {
             // SAFETY: the segment is mapped, and is a list of tags and values.
             unsafe {

@@ -144,8 +144,24 @@ static IS_SHUT_DOWN: AtomicBool = AtomicBool::new(false);
 
 /// The exit handler that `cuInit` registers.
 extern "C" fn shut_down() {
-    IS_SHUT_DOWN.store(true, Relaxed);
+    if IS_SHUT_DOWN.swap(true, Relaxed) {
+        misuse!("its exit handlers have run out of order");
+    }
 }
+
+/// NVIDIA's library has static objects too, whose destructors it registers as soon as it is loaded.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn destroy() {
+        IS_SHUT_DOWN.store(true, Relaxed);
+    }
+    extern "C" fn construct() {
+        // SAFETY: the handler goes with the library.
+        unsafe { libc::atexit(destroy) };
+    }
+    construct
+};
 
 /// Runs one API call. A `body` that pauses is run again from its start, after other threads have had a turn.
 fn call(name: &'static str, mut body: impl FnMut(&mut Driver) -> Result<()>) -> c_int {

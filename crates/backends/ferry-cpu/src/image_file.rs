@@ -4,11 +4,10 @@ use std::ffi::CString;
 use std::fs::File;
 use std::hash::BuildHasher;
 use std::io;
-use std::os::fd::RawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use ferry_device::{DeviceError, DeviceNum, Result};
 use ferry_sys::files::{self, HeldFile};
@@ -56,7 +55,7 @@ impl ImageFile {
         file.write_all_at(image, 0)?;
         edits.iter().try_for_each(|&(offset, bytes)| file.write_all_at(bytes, offset))?;
         let file = HeldFile::new(file)?;
-        let path = unique_path(file.descriptor().ok_or(io::ErrorKind::NotFound)?)?;
+        let path = files::unique_path(file.descriptor().ok_or(io::ErrorKind::NotFound)?)?;
         OPEN.fetch_add(1, Relaxed);
         Ok((Self { _file: file }, path))
     }
@@ -87,16 +86,4 @@ fn in_folder(folder: &Path, image: &[u8], device: DeviceNum) -> io::Result<File>
             created => return created,
         }
     }
-}
-
-/// The loader reuses any object whose path it knows, and descriptor numbers are recycled while an old image may still
-/// be mapped. So each path spells a serial number in steps that lead nowhere.
-fn unique_path(descriptor: RawFd) -> io::Result<CString> {
-    static SERIAL: AtomicU64 = AtomicU64::new(1);
-    let serial = SERIAL.fetch_add(1, Relaxed);
-    let steps: String = (0..serial.ilog2()).map(|bit| if serial >> bit & 1 == 0 { "/" } else { "./" }).collect();
-    // A debugger would take `self` for its own process.
-    let owner =
-        std::fs::read_link(if ferry_sys::threads::main_has_ended() { "/proc/thread-self" } else { "/proc/self" })?;
-    Ok(CString::new(format!("/proc/{}/fd/{steps}{}", owner.display(), descriptor))?)
 }

@@ -159,7 +159,7 @@ impl Device for CudaDevice {
     }
 
     fn ends_at_exit(&self) -> bool {
-        true
+        !self.gpu.driver.outlives_program()
     }
 
     fn is_gone(&self) -> bool {

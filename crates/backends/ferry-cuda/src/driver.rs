@@ -218,8 +218,7 @@ static DRIVER: OnceLock<Driver> = OnceLock::new();
 impl Driver {
     /// Threads race to this, since no lock may be held in the dynamic loader. The driver is never unloaded.
     pub fn load() -> Result<&'static Self> {
-        // SAFETY: the name is a C string.
-        let library = unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL) };
+        let library = ferry_sys::exit::open_driver(c"libcuda.so.1");
         if library.is_null() {
             // SAFETY: `dlopen` has just failed on this thread.
             let why = unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy();
@@ -240,6 +239,11 @@ impl Driver {
         // SAFETY: the flags must be zero.
         unsafe { driver.cuInit(0) }?;
         if code == 0 { Ok(driver) } else { Err(Failure { call: "cuDriverGetVersion", code }.into()) }
+    }
+
+    /// Whether the driver shuts down only after the program's exit handlers. It does if ferry was first to load it.
+    pub fn outlives_program(&self) -> bool {
+        ferry_sys::exit::is_held_back(self.cuInit as usize)
     }
 
     /// The driver's name and text for an error code.

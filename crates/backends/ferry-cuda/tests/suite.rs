@@ -9,7 +9,7 @@ use ferry_device::Backend;
 fn a_gpu_of_the_stand_in_driver_passes_the_suite() {
     let driver = ferry_tests::stand_in::folder().join("libcuda.so.1");
     let driver = CString::new(driver.into_os_string().into_encoded_bytes()).unwrap();
-    // SAFETY: the path is a C string, and the library has no initialisers.
+    // SAFETY: the path is a C string.
     assert!(!unsafe { libc::dlopen(driver.as_ptr(), libc::RTLD_NOW) }.is_null());
     for copy_threads in [1, 3] {
         let backend = CudaBackend::new(CudaOptions { copy_threads: Some(copy_threads), ..CudaOptions::default() });
