@@ -107,7 +107,7 @@ impl Toolchain {
 fn built_once(compiler: &mut Command, source: &Path) -> Result<PathBuf> {
     let mut digest = DefaultHasher::new();
     (format!("{compiler:?}"), fs::read(source)?).hash(&mut digest);
-    for header in ["check.h", "gpu/gpu.h"] {
+    for header in ["check.h", "gpu/gpu.h", "gpu/libc.h"] {
         fs::read(root().join("tests/programs").join(header))?.hash(&mut digest);
     }
     let kept = target_folder().join("gpu-programs");

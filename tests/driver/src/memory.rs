@@ -67,11 +67,11 @@ impl Memory {
         Ok(address)
     }
 
-    pub fn allocate_host(&mut self, kind: Kind, len: usize) -> Result<u64> {
+    pub fn allocate_host(&mut self, kind: Kind, len: usize, zeroed: bool) -> Result<u64> {
         if len > CAPACITY {
             return Err(OUT_OF_MEMORY);
         }
-        let mut storage = poisoned(len + 256);
+        let mut storage = if zeroed { vec![0; len + 256] } else { poisoned(len + 256) };
         let address = (storage.as_mut_ptr() as u64).next_multiple_of(256);
         self.blocks.insert(address, Block { kind, len, storage });
         Ok(address)

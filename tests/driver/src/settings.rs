@@ -13,6 +13,7 @@ pub struct Settings {
     pub gpus: Vec<u32>,
     pub version: c_int,
     pub peers: bool,
+    pub zeroed: bool,
     pub failure: Option<Failure>,
     pub log: Option<PathBuf>,
 }
@@ -51,6 +52,7 @@ impl Settings {
             gpus: variable("STAND_IN_GPUS", "90").split_whitespace().map(number).collect(),
             version: number(&variable("STAND_IN_VERSION", "13000")),
             peers: number::<u8>(&variable("STAND_IN_PEERS", "1")) != 0,
+            zeroed: variable("STAND_IN_ZEROED", "0") == "1",
             failure,
             log: std::env::var_os("STAND_IN_LOG").map(PathBuf::from),
         }

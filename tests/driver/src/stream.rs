@@ -49,6 +49,8 @@ pub enum Work {
     },
     Kernel(Box<Grid>),
     Wait(Mark),
+    /// A host function, which may not call the driver.
+    Call(extern "C" fn(usize), usize),
     /// Gives the time to the event, if it still lives.
     Stamp(usize),
 }
@@ -158,6 +160,7 @@ impl Driver {
                 self.note(&grid.summary());
             }
             Work::Wait(mark) => self.advance(*mark)?,
+            Work::Call(function, data) => function(*data),
             Work::Stamp(event) => self.events.find(*event).into_iter().for_each(|it| it.reached = Some(Instant::now())),
         }
         Ok(())

@@ -55,11 +55,6 @@ fn a_refused_pitch_is_copied_row_by_row() -> Result<()> {
     outcome.expect(0, &["right, on the GPU"]).map(drop)
 }
 
-fn ptx_that_calls_the_host_is_refused() -> Result<()> {
-    let program = Program::build("failures/rpc.c", Toolchain::PTX)?;
-    program.run(&mut program.on_ferry())?.expect(ABORTED, &["RPC interface"]).map(drop)
-}
-
 /// The region that is launched first has nothing wrong with it.
 fn a_bad_kernel_fails_its_image(toolchain: Toolchain) -> Result<()> {
     let program = Program::build("reductions.c", toolchain)?;
@@ -119,7 +114,6 @@ pub fn trials() -> Vec<Trial> {
         trial("failures::no_driver", no_driver),
         trial("failures::child_of_fork", child_of_fork),
         trial("failures::unified_memory", unified_memory_is_refused_once),
-        trial("failures::rpc_in_ptx", ptx_that_calls_the_host_is_refused),
         trial("failures::bad_kernel_in_cubin", || a_bad_kernel_fails_its_image(Toolchain::STOCK)),
         trial("failures::bad_kernel_in_ptx", || a_bad_kernel_fails_its_image(Toolchain::PTX)),
         trial("failures::each_call", || each_call_fails(999, "CUDA_ERROR_UNKNOWN", |_| true)),

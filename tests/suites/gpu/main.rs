@@ -4,6 +4,7 @@ mod calls;
 mod differential;
 mod failures;
 mod program;
+mod rpc;
 
 use std::process::Command;
 
@@ -94,6 +95,7 @@ fn main() -> Result<()> {
             .push(trial(format!("execution::{}", test.name()), move || execute(&test, &[("STAND_IN_GPUS", "90 90")])));
     }
     trials.extend(differential::trials(&tests).into_iter().chain(calls::trials()).chain(failures::trials()));
+    trials.extend(rpc::trials());
     trials.push(trial("clang23", clang_23_gets_its_launch_environment));
     trials.push(trial("commands", commands_see_the_gpus));
     trials.push(trial("bundle", move || run_bundle(&tests)));

@@ -27,12 +27,16 @@ pub struct Outcome {
 impl Program {
     /// `source` lies under `tests/programs/gpu`.
     pub fn build(source: impl AsRef<Path>, toolchain: Toolchain) -> Result<Self> {
+        Self::build_with(source, toolchain, &[])
+    }
+
+    pub fn build_with(source: impl AsRef<Path>, toolchain: Toolchain, flags: &[String]) -> Result<Self> {
         let program = Self { folder: tempfile::tempdir()?, toolchain };
         toolchain.build(
             &root().join("tests/programs/gpu").join(source),
             &program.file("program"),
             DEFAULT_ARCH,
-            &[],
+            flags,
         )?;
         Ok(program)
     }

@@ -1,8 +1,8 @@
 //! One kernel of a loaded module, and the driver's limits for it.
 
 use std::ffi::c_int;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use ferry_device::{DeviceError, Result};
 use ferry_gpu::{Description, GpuKernel, Limits};
@@ -10,6 +10,7 @@ use ferry_sys::unpoisoned;
 
 use crate::driver::{DeviceAttribute, Function, FunctionAttribute, output};
 use crate::gpu::Gpu;
+use crate::rpc::Server;
 
 /// The shared memory that a kernel may have without asking for more.
 pub const DEFAULT_SHARED_LIMIT: u32 = 48 << 10;
@@ -17,13 +18,20 @@ pub const DEFAULT_SHARED_LIMIT: u32 = 48 << 10;
 pub struct CudaKernel {
     pub function: Function,
     pub described: GpuKernel,
+    /// Its image's, if that calls the host.
+    pub server: Option<Arc<Server>>,
     /// The dynamic shared memory that the driver has granted.
     shared_limit: AtomicU32,
 }
 
 impl CudaKernel {
     /// The context must be current.
-    pub fn describe(gpu: &Gpu, function: Function, description: Description) -> Result<Self> {
+    pub fn describe(
+        gpu: &Gpu,
+        function: Function,
+        description: Description,
+        server: Option<Arc<Server>>,
+    ) -> Result<Self> {
         let attribute = |attribute| {
             // SAFETY: the pointer is valid, and the function is loaded.
             output(|value| unsafe { gpu.driver.cuFuncGetAttribute(value, attribute, function) }).map(|it| it as u32)
@@ -36,7 +44,12 @@ impl CudaKernel {
             max_blocks: gpu.attribute(DeviceAttribute::MaxGrid)?,
             shared_bytes: DEFAULT_SHARED_LIMIT.saturating_sub(attribute(FunctionAttribute::StaticSharedBytes)?),
         };
-        Ok(Self { function, described: GpuKernel::new(description, limits)?, shared_limit: limits.shared_bytes.into() })
+        Ok(Self {
+            function,
+            described: GpuKernel::new(description, limits)?,
+            server,
+            shared_limit: limits.shared_bytes.into(),
+        })
     }
 
     /// The context must be current.

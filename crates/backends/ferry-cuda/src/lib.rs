@@ -12,6 +12,7 @@ mod kernel;
 mod module;
 mod pins;
 mod queue;
+mod rpc;
 mod transfer;
 
 use std::sync::Arc;

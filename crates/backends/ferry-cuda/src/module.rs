@@ -13,9 +13,13 @@ use crate::failure::{DriverResult, NOT_FOUND, OUT_OF_MEMORY};
 use crate::gpu::{ALIGNMENT, Gpu};
 use crate::image;
 use crate::kernel::CudaKernel;
+use crate::rpc::{Client, Rpc};
 
 /// The device runtimes after LLVM 19 define this, and it may stay in an image that never calls the host.
 const RPC_CLIENT: &CStr = c"__llvm_rpc_client";
+/// Up to LLVM 19 this points to the client, whose layout only the C library's namespace tells.
+const OLDER_RPC_CLIENT: &CStr = c"__llvm_libc_rpc_client";
+const NAMESPACE_OF_19: &[u8] = b"__llvm_libc_19_";
 
 /// The names that make up one of the two lists of functions that run once.
 struct Phase {
@@ -46,10 +50,16 @@ pub struct CudaModule {
     /// The image, with a NUL after it for PTX. A driver that loads kernels lazily may read it at any time.
     image: Box<[Aligned]>,
     handle: OnceLock<driver::Module>,
-    /// A [`Kernel`] is the address of one of these.
-    kernels: OnceLock<foldhash::HashMap<CString, CudaKernel>>,
+    contents: OnceLock<Contents>,
     /// The device memory of the tables that the image points to.
     tables: Mutex<Vec<DeviceAddr>>,
+}
+
+/// What is found in a loaded image.
+struct Contents {
+    /// A [`Kernel`] is the address of one of these.
+    kernels: foldhash::HashMap<CString, CudaKernel>,
+    rpc: Option<Rpc>,
 }
 
 impl CudaModule {
@@ -57,8 +67,8 @@ impl CudaModule {
         let mut copy = vec![Aligned([0; 16]); image.bytes.len() / size_of::<Aligned>() + 1].into_boxed_slice();
         // SAFETY: the copy is longer than the image.
         unsafe { copy.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(image.bytes.as_ptr(), image.bytes.len()) };
-        let (handle, kernels, tables) = Default::default();
-        Self { gpu, setup, image: copy, handle, kernels, tables }
+        let (handle, contents, tables) = Default::default();
+        Self { gpu, setup, image: copy, handle, contents, tables }
     }
 
     fn bytes(&self) -> &[u8] {
@@ -118,8 +128,25 @@ impl CudaModule {
         }
     }
 
+    fn read_pointer(&self, name: &CStr) -> DriverResult<Option<u64>> {
+        Ok(self.read(name)?.and_then(|bytes| bytes.first_chunk().copied()).map(u64::from_le_bytes))
+    }
+
+    /// The image's client and its place, if the image calls the host.
+    fn rpc_client(&self) -> Result<Option<(Client, DeviceAddr)>> {
+        if let Some((address, len)) = self.global(RPC_CLIENT)?.filter(|_| image::refers_to(self.bytes(), RPC_CLIENT)) {
+            return Ok(Some((Client::of_size(len)?, address)));
+        }
+        match self.read_pointer(OLDER_RPC_CLIENT)? {
+            Some(_) if memchr::memmem::find(self.bytes(), NAMESPACE_OF_19).is_none() => {
+                Err(Client::unknown("is older"))
+            }
+            address => Ok(address.map(|address| (Client::Llvm19, DeviceAddr(address)))),
+        }
+    }
+
     /// The driver loads a kernel's code when it is looked up, which can fail, and can wait for the kernels that run.
-    fn resolve_kernels(&self) -> Result<foldhash::HashMap<CString, CudaKernel>> {
+    fn resolve_kernels(&self, rpc: Option<&Rpc>) -> Result<foldhash::HashMap<CString, CudaKernel>> {
         // PTX has its variables only once the driver has compiled it.
         let variables = Variables::of(self.bytes());
         let read = |name: &CStr| match &variables {
@@ -130,7 +157,9 @@ impl CudaModule {
             // SAFETY: the pointers are valid, and the module is loaded.
             let function =
                 output(|it| unsafe { self.gpu.driver.cuModuleGetFunction(it, self.handle(), name.as_ptr()) });
-            let describe = |function| CudaKernel::describe(&self.gpu, function, Description::of(name, read)?);
+            let describe = |function| {
+                CudaKernel::describe(&self.gpu, function, Description::of(name, read)?, rpc.map(Rpc::server))
+            };
             if_found(function)?.map(describe).transpose()
         };
         let mut kernels = foldhash::HashMap::default();
@@ -181,7 +210,7 @@ impl CudaModule {
         let Some(kernel) = self.kernel(phase.kernel)? else { return Ok(()) };
         let mut functions = Vec::new();
         for name in image::prioritised(self.bytes(), phase.object_prefix) {
-            functions.extend(self.read(&name)?.and_then(|bytes| bytes.first_chunk().copied()).map(u64::from_le_bytes));
+            functions.extend(self.read_pointer(&name)?);
         }
         let table = self.upload_table(queue, &functions)?;
         for (name, bound) in phase.bounds.into_iter().zip([table, table + size_of_val(&*functions)]) {
@@ -215,15 +244,10 @@ impl Module for CudaModule {
             // SAFETY: another thread was first, so nobody has seen this copy.
             unsafe { self.gpu.driver.cuModuleUnload(second) }?;
         }
-        if self.global(RPC_CLIENT)?.is_some() && image::refers_to(self.bytes(), RPC_CLIENT) {
-            return Err(DeviceError::with_help(
-                "the image calls the host through LLVM's RPC interface, which ferry does not serve",
-                "link without LLVM's GPU C library; printf and malloc work without it",
-            ));
-        }
-        if self.kernels.get().is_none() {
-            // Another thread may have been first, with the same kernels.
-            let _ = self.kernels.set(self.resolve_kernels()?);
+        if self.contents.get().is_none() {
+            let rpc = self.rpc_client()?.map(|(kind, client)| Rpc::start(&self.gpu, kind, client)).transpose()?;
+            // Another thread may have been first, and then nobody sees these.
+            let _ = self.contents.set(Contents { kernels: self.resolve_kernels(rpc.as_ref())?, rpc });
         }
         Ok(())
     }
@@ -234,14 +258,18 @@ impl Module for CudaModule {
     }
 
     fn kernel(&self, name: &CStr) -> Result<Option<Kernel>> {
-        let kernel = self.kernels.get().and_then(|kernels| kernels.get(name));
+        let kernel = self.contents.get().and_then(|contents| contents.kernels.get(name));
         Ok(kernel.map(|kernel| Kernel(HostAddr::of(kernel).0 as u64)))
     }
 
-    /// The environment comes first, since a constructor may ask for its device's number.
+    /// Constructors come last, since one may print, or ask for its device's number.
     fn start(&self, queue: &mut dyn Queue, indirect: &[(HostAddr, DeviceAddr)]) -> Result<()> {
         self.gpu.enter()?;
         self.write_environment(queue, indirect)?;
+        if let Some(rpc) = self.contents.get().and_then(|contents| contents.rpc.as_ref()) {
+            // SAFETY: every client starts with these words.
+            unsafe { upload(queue, rpc.client, &*rpc.words, size_of_val(&*rpc.words)) }?;
+        }
         self.run(queue, &INIT)
     }
 

@@ -11,6 +11,7 @@ use ferry_model::{Geometry, HostAddr};
 use crate::driver::{self, Stream};
 use crate::gpu::Gpu;
 use crate::kernel::CudaKernel;
+use crate::rpc::InFlight;
 use crate::transfer::Copier;
 
 /// `omp_ifr_cuda`, and NVIDIA's number among OpenMP's vendors.
@@ -52,6 +53,8 @@ pub struct CudaQueue {
     grid: [u32; 3],
     environment: LaunchEnvironment,
     parameters: Vec<HostAddr>,
+    /// One for each kernel since the last `finish` that may call the host.
+    in_flight: Vec<InFlight>,
 }
 
 impl CudaQueue {
@@ -69,6 +72,7 @@ impl CudaQueue {
             events: [None; _],
             grid: [0; 3],
             parameters: Vec::new(),
+            in_flight: Vec::new(),
         })
     }
 
@@ -153,6 +157,7 @@ impl Queue for CudaQueue {
         self.parameters.extend(launch.arguments.iter().map(|word| HostAddr::of(word)));
         let ([gx, gy, gz], [bx, by, bz]) = (shape.grid, shape.block);
         self.grid = shape.grid;
+        self.in_flight.extend(kernel.server.as_ref().map(|server| server.expect_calls()));
         let (function, parameters, extra) = (kernel.function, self.parameters.as_mut_ptr(), std::ptr::null_mut());
         // SAFETY: these are the kernel's own arguments, which the driver copies before it returns.
         Ok(unsafe {
@@ -194,6 +199,7 @@ impl Queue for CudaQueue {
             return Ok(());
         }
         let finished = self.synchronise();
+        self.in_flight.clear();
         // SAFETY: the stream is idle, and whoever queued the downloads promised their ranges until now.
         unsafe { self.copier.complete(finished.is_ok()) };
         finished

@@ -19,7 +19,7 @@ api! { driver;
 
     fn cuMemAllocManaged(address: Out<'_, u64>, len: usize, _flags: c_uint) {
         driver.current()?;
-        give(address, driver.memory.allocate_host(Kind::Managed, positive(len)?)?)
+        give(address, driver.memory.allocate_host(Kind::Managed, positive(len)?, driver.settings.zeroed)?)
     }
 
     fn cuMemFree_v2(address: u64) {
@@ -38,7 +38,7 @@ api! { driver;
     // The last of these takes no flags, and none makes a difference.
     fn cuMemHostAlloc | cuMemAllocHost_v2 | cuMemAllocHost(address: Out<'_, u64>, len: usize) {
         driver.current()?;
-        give(address, driver.memory.allocate_host(Kind::Pinned, positive(len)?)?)
+        give(address, driver.memory.allocate_host(Kind::Pinned, positive(len)?, driver.settings.zeroed)?)
     }
 
     fn cuMemFreeHost(address: u64) {

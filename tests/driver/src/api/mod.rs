@@ -44,7 +44,7 @@ macro_rules! unmodelled {
 }
 
 unmodelled! {
-    cuLaunchHostFunc cuStreamAddCallback cuOccupancyMaxPotentialBlockSize cuMemAllocAsync cuMemFreeAsync
+    cuStreamAddCallback cuOccupancyMaxPotentialBlockSize cuMemAllocAsync cuMemFreeAsync
     cuMemsetD16Async cuMemsetD32Async cuMemsetD2D8Async cuMemsetD2D16Async cuMemsetD2D32Async
     cuMemAddressReserve cuMemAddressFree cuMemCreate cuMemRelease cuMemMap cuMemUnmap cuMemSetAccess
 }

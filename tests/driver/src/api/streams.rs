@@ -52,6 +52,10 @@ api! { driver;
         driver.events.get(event).mark.map_or(Ok(()), |mark| driver.enqueue(stream, Work::Wait(mark)))
     }
 
+    fn cuLaunchHostFunc(stream: usize, function: extern "C" fn(usize), data: usize) {
+        driver.enqueue(stream, Work::Call(function, data))
+    }
+
     fn cuEventCreate(event: Out<'_, usize>, flags: c_uint) {
         let gpu = driver.current()?;
         give(event, driver.events.add(Event { gpu, timed: flags & UNTIMED == 0, mark: None, reached: None }))

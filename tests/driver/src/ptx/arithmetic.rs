@@ -112,10 +112,14 @@ fn integer_formula(words: &[&str], kind: Type) -> Option<Formula> {
         ["div"] => kind.on_integers(|[a, b, _]| a.checked_div(b).unwrap_or(-1)),
         ["rem"] => kind.on_integers(|[a, b, _]| a.checked_rem(b).unwrap_or(-1)),
         ["abs"] => kind.on_integers(|[a, ..]| a.abs()),
+        ["popc"] => Box::new(move |[a, ..]| (a << (64 - bits)).count_ones().into()),
+        ["clz"] => Box::new(move |[a, ..]| (a << (64 - bits)).leading_zeros().min(bits).into()),
+        ["brev"] => Box::new(move |[a, ..]| a.reverse_bits() >> (64 - bits)),
         ["min"] => kind.on_integers(|[a, b, _]| a.min(b)),
         ["max"] => kind.on_integers(|[a, b, _]| a.max(b)),
         ["shl"] => Box::new(|[a, distance, _]| a.unbounded_shl(distance as u32)),
         ["shr"] => Box::new(move |[a, distance, _]| kind.integer(a).unbounded_shr(distance as u32) as u64),
+        ["shf", "l", "wrap"] => Box::new(|[low, high, by]| (high << 32 | low as u32 as u64) << (by % 32) >> 32),
         ["bfe"] if kind.class == Class::Unsigned => {
             kind.on_integers(|[a, first, len]| a >> (first & 0xff).min(64) & ((1 << (len & 0xff).min(64)) - 1))
         }

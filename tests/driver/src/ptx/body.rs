@@ -8,7 +8,7 @@ use super::arithmetic::{self, Type};
 use super::link::{Source, Symbols};
 use super::services::Service;
 use super::tokens::{self, Cursor};
-use super::{Action, Address, Formula, Function, Instruction, Register, Slot, Special, Value};
+use super::{Action, Address, Formula, Function, Instruction, Register, Slot, Special, Value, WarpOperation};
 use crate::error::misuse;
 
 const ZERO: Value = Value::Constant(0);
@@ -126,6 +126,7 @@ impl<'a> Decoder<'a, '_, '_> {
             ("%ntid", rest) => Special::Threads(axis(rest)),
             ("%ctaid", rest) => Special::Block(axis(rest)),
             ("%nctaid", rest) => Special::Blocks(axis(rest)),
+            ("%laneid", _) => Special::Lane,
             ("%dynamic_smem_size", _) => Special::DynamicSharedBytes,
             _ => return self.named(name),
         })
@@ -214,7 +215,12 @@ fn actions(words: &[&str], operands: &[Operand]) -> Option<Vec<Action>> {
     use Operand::{Address as At, Value as One, Vector};
     let kind = Type::named(words.last()?);
     let compute = |to, formula: Formula, inputs| Some(Action::Compute { to: register(to)?, formula, inputs });
+    let in_warp = |to, operation, inputs| Some(Action::InWarp { to: Some(register(to)?), operation, inputs });
     let action = match (words, operands) {
+        // Up to LLVM 22, the GPU C library counts on a warp being in step when it signals the host.
+        (["membar" | "fence", .., "sys"], []) => {
+            Action::InWarp { to: None, operation: WarpOperation::Sync, inputs: [ZERO; 3] }
+        }
         // One thread runs at a time, so every order of memory holds already.
         (["membar" | "fence", ..], []) => return Some(Vec::new()),
         (["ld", ..], [to, At(from)]) => {
@@ -245,7 +251,17 @@ fn actions(words: &[&str], operands: &[Operand]) -> Option<Vec<Action>> {
             threads: padded::<1>(threads).filter(|_| !threads.is_empty()).map(|[it]| it),
         },
         (["shfl", "sync", "down", "b32"], [One(to), One(value), One(distance), One(Value::Constant(31)), _]) => {
-            Action::ShuffleDown { to: register(*to)?, value: *value, distance: *distance }
+            in_warp(*to, WarpOperation::ShuffleDown, [*value, *distance, ZERO])?
+        }
+        (["shfl", "sync", "idx", "b32"], [One(to), One(value), One(lane), One(Value::Constant(31)), One(members)]) => {
+            in_warp(*to, WarpOperation::ShuffleFrom, [*value, *lane, *members])?
+        }
+        (["vote", "sync", "ballot", "b32"], [One(to), One(vote), One(members)]) => {
+            in_warp(*to, WarpOperation::Ballot, [*vote, ZERO, *members])?
+        }
+        (["activemask", "b32"], [One(to)]) => in_warp(*to, WarpOperation::ActiveMask, [ZERO; 3])?,
+        (["bar", "warp", "sync"], [One(members)]) => {
+            Action::InWarp { to: None, operation: WarpOperation::Sync, inputs: [ZERO, ZERO, *members] }
         }
         (["nanosleep", _], [One(time)]) => Action::Sleep(*time),
         (["service", name], [One(to), inputs @ ..]) => {

@@ -4,14 +4,14 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Program;
-use super::thread::{State, Step, Thread};
+use super::thread::{Meeting, State, Step, Thread};
+use super::{Program, WARP, WarpOperation};
 use crate::Gpu;
-use crate::error::{LAUNCH_TIMEOUT, Result};
+use crate::error::{LAUNCH_TIMEOUT, Result, Stop};
 use crate::memory::{Memory, POISON};
 
-const WARP: usize = 32;
 /// Words that are taken for addresses, which differ from run to run.
 const ADDRESSES: std::ops::Range<u64> = 1 << 40..1 << 47;
 
@@ -35,6 +35,27 @@ fn volume(sides: [u32; 3]) -> u64 {
 fn position(index: u64, sides: [u32; 3]) -> [u32; 3] {
     let [x, y, _] = sides.map(u64::from);
     [index % x, index / x % y, index / x / y].map(|it| it as u32)
+}
+
+/// What `lane` gets from an operation of its warp. `None` while a member that has not ended is missing.
+fn outcome(own: Meeting, lane: usize, warp: &[State; WARP]) -> Option<u64> {
+    let peer = |lane: usize| match warp.get(lane) {
+        Some(&State::InWarp(other)) if (other.operation, other.members) == (own.operation, own.members) => Some(other),
+        _ => None,
+    };
+    let mask =
+        |has: &dyn Fn(Meeting) -> bool| (0..WARP).filter(|&it| peer(it).is_some_and(has)).map(|it| 1 << it).sum();
+    if (0..WARP).any(|lane| own.members >> lane & 1 == 1 && warp[lane] != State::Done && peer(lane).is_none()) {
+        return None;
+    }
+    Some(match own.operation {
+        WarpOperation::ShuffleDown if warp.iter().any(|it| matches!(it, State::Asleep(_))) => return None,
+        WarpOperation::ShuffleDown => peer(lane + own.lane).unwrap_or(own).value,
+        WarpOperation::ShuffleFrom => peer(own.lane).unwrap_or(own).value,
+        WarpOperation::Ballot => mask(&|other| other.value & 1 == 1),
+        WarpOperation::ActiveMask => mask(&|other| other.place == own.place),
+        WarpOperation::Sync => 0,
+    })
 }
 
 /// The GPU that a kernel runs on, and all memory.
@@ -108,11 +129,20 @@ impl Grid {
                     return Ok(());
                 }
                 self.begin_block();
-            } else if !self.threads.iter().any(|it| it.state == State::Ready) && !self.shuffle() && !self.open_barrier()
-            {
-                return Err(LAUNCH_TIMEOUT);
+            } else if !self.threads.iter().any(|it| it.state == State::Ready) && !self.meet() && !self.open_barrier() {
+                return Err(self.wake().map_or(LAUNCH_TIMEOUT, Stop::Pause));
             }
         }
+    }
+
+    /// Returns the longest time that a thread wants to sleep for.
+    fn wake(&mut self) -> Option<Duration> {
+        let wake = |thread: &mut Thread| {
+            let State::Asleep(time) = thread.state else { return None };
+            thread.state = State::Ready;
+            Some(time)
+        };
+        self.threads.iter_mut().filter_map(wake).max()
     }
 
     fn begin_block(&mut self) {
@@ -127,18 +157,16 @@ impl Grid {
         }
     }
 
-    /// No thread can run, so every lane that will join a shuffle has done so. False if there is none.
-    fn shuffle(&mut self) -> bool {
+    /// No thread can run, so every lane that will join an operation of its warp has done so. False if none can go on.
+    fn meet(&mut self) -> bool {
         let mut any = false;
         for warp in self.threads.chunks_mut(WARP) {
-            for lane in 0..warp.len() {
-                let State::Shuffling { to, value: own, distance } = warp[lane].state else { continue };
-                let value = match warp.get(lane + distance).map(|source| source.state) {
-                    Some(State::Shuffling { value, .. }) => value,
-                    _ => own,
-                };
-                warp[lane].set(to, value);
-                (warp[lane].state, any) = (State::Ready, true);
+            let states: [_; WARP] = std::array::from_fn(|lane| warp.get(lane).map_or(State::Done, |it| it.state));
+            for (lane, thread) in warp.iter_mut().enumerate() {
+                let State::InWarp(own) = thread.state else { continue };
+                let Some(result) = outcome(own, lane, &states) else { continue };
+                own.to.into_iter().for_each(|to| thread.set(to, result));
+                (thread.state, any) = (State::Ready, true);
             }
         }
         any

@@ -13,6 +13,7 @@ mod tokens;
 
 pub use grid::{Grid, Machine, Shape};
 
+const WARP: usize = 32;
 const WINDOW: u64 = 1 << 56;
 const SHARED: u64 = WINDOW;
 const DYNAMIC_SHARED: u64 = 2 * WINDOW;
@@ -69,6 +70,7 @@ enum Special {
     Threads(usize),
     Block(usize),
     Blocks(usize),
+    Lane,
     DynamicSharedBytes,
 }
 
@@ -123,10 +125,11 @@ enum Action {
         number: Value,
         threads: Option<Value>,
     },
-    ShuffleDown {
-        to: Register,
-        value: Value,
-        distance: Value,
+    /// The inputs are a value, a lane or a distance, and the lanes that take part.
+    InWarp {
+        to: Option<Register>,
+        operation: WarpOperation,
+        inputs: [Value; 3],
     },
     Sleep(Value),
     Service {
@@ -134,6 +137,15 @@ enum Action {
         service: services::Service,
         inputs: [Value; 2],
     },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum WarpOperation {
+    ShuffleDown,
+    ShuffleFrom,
+    Ballot,
+    Sync,
+    ActiveMask,
 }
 
 impl Program {

@@ -5,8 +5,11 @@
 use std::time::Duration;
 
 use super::grid::{Block, Machine};
-use super::{Action, Address, CODE, DYNAMIC_SHARED, LOCAL, Program, Register, SHARED, Slot, Special, Value, WINDOW};
-use crate::error::{ILLEGAL_ADDRESS, INVALID_PC, LAUNCH_FAILED, MISALIGNED_ADDRESS, Result, Stop, misuse};
+use super::{
+    Action, Address, CODE, DYNAMIC_SHARED, LOCAL, Program, Register, SHARED, Slot, Special, Value, WARP, WINDOW,
+    WarpOperation,
+};
+use crate::error::{ILLEGAL_ADDRESS, INVALID_PC, LAUNCH_FAILED, MISALIGNED_ADDRESS, Result, misuse};
 use crate::memory::POISON;
 
 /// The jumps after which a thread lets the others run, in case it is waiting for one of them.
@@ -20,12 +23,22 @@ pub enum State {
         number: u32,
         threads: Option<u32>,
     },
-    Shuffling {
-        to: Register,
-        value: u64,
-        distance: usize,
-    },
+    InWarp(Meeting),
+    Asleep(Duration),
     Done,
+}
+
+/// What a lane brings to an operation of its warp.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Meeting {
+    pub to: Option<Register>,
+    pub operation: WarpOperation,
+    pub value: u64,
+    pub lane: usize,
+    /// The lanes that it waits for.
+    pub members: u32,
+    /// The function, and the instruction in it.
+    pub place: (usize, usize),
 }
 
 #[derive(Default, Clone, Copy)]
@@ -120,11 +133,14 @@ impl Step<'_, '_> {
                     let threads = threads.map(|threads| self.value(threads) as u32);
                     self.thread.state = State::AtBarrier { number: self.value(number) as u32, threads };
                 }
-                Action::ShuffleDown { to, value, distance } => {
-                    let (value, distance) = (self.value(value), self.value(distance) as usize % 32);
-                    self.thread.state = State::Shuffling { to, value, distance };
+                Action::InWarp { to, operation, inputs } => {
+                    let ([value, lane, members], frame) = (inputs.map(|input| self.value(input)), self.thread.frame);
+                    let (lane, members, place) = (lane as usize % WARP, members as u32, (frame.function, frame.next));
+                    self.thread.state = State::InWarp(Meeting { to, operation, value, lane, members, place });
                 }
-                Action::Sleep(time) => return Err(Stop::Pause(Duration::from_nanos((self.value(time) as u32).into()))),
+                Action::Sleep(time) => {
+                    self.thread.state = State::Asleep(Duration::from_nanos((self.value(time) as u32).into()))
+                }
                 Action::Service { to, service, inputs } => {
                     let value = self.serve(service, inputs.map(|input| self.value(input)))?;
                     self.thread.set(to, value);
@@ -144,6 +160,10 @@ impl Step<'_, '_> {
             Value::Special(Special::Threads(axis)) => self.block.shape.block[axis].into(),
             Value::Special(Special::Block(axis)) => self.block.position[axis].into(),
             Value::Special(Special::Blocks(axis)) => self.block.shape.grid[axis].into(),
+            Value::Special(Special::Lane) => {
+                let ([x, y, z], [width, height, _]) = (self.thread.position, self.block.shape.block);
+                u64::from(x + width * (y + height * z)) % WARP as u64
+            }
             Value::Special(Special::DynamicSharedBytes) => self.block.shape.dynamic_shared as u64,
         }
     }

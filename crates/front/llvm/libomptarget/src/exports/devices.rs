@@ -88,7 +88,7 @@ pub extern "C" fn omp_get_gprivate_limit(number: c_int, _access_group: c_int) ->
     routine("omp_get_gprivate_limit", 0, || Ok(policy::device(number)?.map_or(0, |it| it.device().team_memory())))
 }
 
-/// Flang's runtime offers to serve a GPU's calls to the host. An image that makes any is refused when it is loaded.
+/// Flang's runtime offers to serve a GPU's calls to the host. A kernel that makes one is told that it is not served.
 pub extern "C" fn __tgt_register_rpc_callback(_callback: usize) {}
 
 /// A CPU image links against this, and is then bound to its device's own. On the host, an address stays as it is.

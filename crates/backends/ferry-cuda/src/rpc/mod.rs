@@ -1,0 +1,158 @@
+//! The host's side of LLVM's GPU C library, whose `printf`, `assert`, `abort` and `exit` are calls to the host.
+//!
+//! Each image has a client, which is told where its [`ports`] lie in pinned memory. A thread watches them while a
+//! kernel of the image is in flight. It never calls the driver, where it could end up waiting for that kernel.
+
+mod calls;
+mod format;
+mod ports;
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::{Duration, Instant};
+
+use ferry_device::{DeviceAddr, DeviceError, Result};
+use ferry_model::HostAddr;
+use ferry_sys::unpoisoned;
+use ports::Ports;
+
+use crate::gpu::Gpu;
+
+/// One call is often followed by the next, so the thread does not sleep for this long.
+const ALERT: Duration = Duration::from_micros(100);
+const NAP: Duration = Duration::from_micros(250);
+/// The thread goes on napping after the last kernel, so that the launches of a loop need not wake it.
+const LINGER: Duration = Duration::from_millis(100);
+
+/// The generations of the client.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Client {
+    /// It has opcodes of 16 bits, and its symbol is a pointer to it.
+    Llvm19,
+    Llvm20,
+    /// It has a doorbell, which it leaves alone while that is zero.
+    Llvm23,
+}
+
+impl Client {
+    /// By the size of `__llvm_rpc_client`.
+    pub fn of_size(size: usize) -> Result<Self> {
+        match size {
+            552 => Ok(Self::Llvm20),
+            2096 => Ok(Self::Llvm23),
+            _ => Err(Self::unknown(&format!("has {size} bytes"))),
+        }
+    }
+
+    pub fn unknown(why: &str) -> DeviceError {
+        DeviceError::with_help(
+            format!("the image's client of LLVM's RPC interface {why}, and ferry serves those of LLVM 19 to 23"),
+            "build with one of those, or run the program without ferry",
+        )
+    }
+}
+
+/// A server and its memory, for one module.
+pub struct Rpc {
+    gpu: Arc<Gpu>,
+    memory: HostAddr,
+    server: Arc<Server>,
+    pub client: DeviceAddr,
+    /// What the client must start with. The rest of it is zero, as it must be.
+    pub words: Vec<u64>,
+}
+
+impl Rpc {
+    /// The context must be current.
+    pub fn start(gpu: &Arc<Gpu>, kind: Client, client: DeviceAddr) -> Result<Self> {
+        let memory = gpu.pins.allocate(ports::LEN)?;
+        // SAFETY: the block is new, and is freed only after the ports have been dropped.
+        let ports = unsafe { Ports::new(memory, kind) };
+        let words = ports.client_words();
+        let server = Arc::new(Server { ports: Mutex::new(Some(ports)), ..Server::default() });
+        let rpc = Self { gpu: Arc::clone(gpu), memory, server: Arc::clone(&server), client, words };
+        ferry_sys::threads::spawn_in_background("ferry-rpc", move || server.serve())
+            .map_err(|error| DeviceError::new(format!("cannot start the thread that serves `printf`: {error}")))?;
+        Ok(rpc)
+    }
+
+    pub fn server(&self) -> Arc<Server> {
+        Arc::clone(&self.server)
+    }
+}
+
+impl Drop for Rpc {
+    /// The child of a `fork` can enter no context, and has no thread that would let go of the lock.
+    fn drop(&mut self) {
+        if self.gpu.enter().is_ok() {
+            *unpoisoned(self.server.ports.lock()) = None;
+            self.server.wake.notify_one();
+            // SAFETY: the thread has let go of the memory, and the module's kernels have ended.
+            unsafe { self.gpu.pins.release(self.memory) };
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Server {
+    /// The thread holds this lock unless it sleeps. `None` ends it.
+    ports: Mutex<Option<Ports>>,
+    wake: Condvar,
+    is_asleep: AtomicBool,
+    /// How many kernels have been launched, and how many of them waited for.
+    launched: AtomicU64,
+    finished: AtomicU64,
+    /// Whether a kernel has begun a call to `exit`, which it does not wait for.
+    is_exiting: AtomicBool,
+}
+
+/// While this lives, the server answers calls.
+pub struct InFlight(Arc<Server>);
+
+impl Server {
+    /// For before a launch. The result is dropped once the kernel has ended.
+    pub fn expect_calls(self: &Arc<Self>) -> InFlight {
+        self.launched.fetch_add(1, SeqCst);
+        if self.is_asleep.swap(false, SeqCst) {
+            drop(self.ports.lock());
+            self.wake.notify_one();
+        }
+        InFlight(Arc::clone(self))
+    }
+
+    fn has_kernels(&self) -> bool {
+        self.finished.load(SeqCst) != self.launched.load(SeqCst)
+    }
+
+    fn serve(&self) {
+        let mut guard = unpoisoned(self.ports.lock());
+        let (mut launched, mut last_kernel, mut last_call) = (0, Instant::now(), Instant::now());
+        while let Some(ports) = &mut *guard {
+            if ports.answer_each(&|| self.has_kernels(), |call| calls::answer(call, &self.is_exiting)) {
+                last_call = Instant::now();
+            }
+            if std::mem::replace(&mut launched, self.launched.load(SeqCst)) != launched || self.has_kernels() {
+                last_kernel = Instant::now();
+            }
+            if last_kernel.elapsed() > LINGER {
+                self.is_asleep.store(true, SeqCst);
+                if !self.has_kernels() {
+                    guard = unpoisoned(self.wake.wait(guard));
+                }
+            } else if last_call.elapsed() > ALERT {
+                guard = unpoisoned(self.wake.wait_timeout(guard, NAP)).0;
+            }
+        }
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.0.finished.fetch_add(1, SeqCst);
+        if self.0.is_exiting.load(SeqCst) {
+            // The program must not go on. The thread keeps the lock until it has ended the process.
+            drop(self.0.ports.lock());
+        }
+    }
+}
