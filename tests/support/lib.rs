@@ -6,6 +6,7 @@ pub mod apt;
 pub mod browser;
 pub mod bundle;
 pub mod case;
+pub mod cuda_header;
 pub mod nvidia;
 pub mod stand_in;
 pub mod toolchain;

@@ -13,6 +13,7 @@ use crate::toolchain::{Llvm, NEWEST, UNSTABLE, install, tools_folder};
 use crate::{output, root, target_folder};
 
 const WHEELS: [&str; 2] = ["nvidia-cuda-nvcc-cu12==12.6.85", "nvidia-cuda-nvcc==13.0.88"];
+const HEADER_WHEELS: [&str; 2] = ["nvidia-cuda-runtime-cu12==12.6.77", "nvidia-cuda-runtime==13.0.88"];
 pub const DEFAULT_ARCH: &str = "sm_90";
 
 /// Programs for CPU devices that mean the same on one GPU.
@@ -177,14 +178,7 @@ fn folder() -> PathBuf {
     tools_folder().join("nvidia-1")
 }
 
-/// Installs the compilers, and lays out NVIDIA's wheels as the CUDA toolkits that clang looks for.
-pub fn install_tools() -> Result<()> {
-    for toolchain in Toolchain::ALL.into_iter().chain([Toolchain::ADAPTED]) {
-        Llvm::install(toolchain.clang)?;
-    }
-    if folder().exists() {
-        return Ok(());
-    }
+fn unpack_wheels(wheels: &[&str], folder: &Path) -> Result<()> {
     let pip = || {
         let mut pip = Command::new("python3");
         pip.args(["-m", "pip"]);
@@ -193,9 +187,37 @@ pub fn install_tools() -> Result<()> {
     if output(pip().arg("--version")).is_err() {
         install(&["python3-pip"])?;
     }
-    eprintln!("installing {WHEELS:?}");
+    eprintln!("installing {wheels:?}");
+    output(pip().args(["install", "--no-deps", "--target"]).arg(folder).args(wheels)).map(drop)
+}
+
+/// The folders with the `cuda.h` of CUDA 12 and 13, which are installed if they are missing.
+pub fn headers() -> Result<[PathBuf; 2]> {
+    let folder = tools_folder().join("nvidia-headers-1");
+    if !folder.exists() {
+        let new = tempfile::tempdir_in(tools_folder())?;
+        unpack_wheels(&HEADER_WHEELS, new.path())?;
+        settle(new.path(), &folder)?;
+    }
+    Ok(["cuda_runtime", "cu13"].map(|wheel| folder.join("nvidia").join(wheel).join("include")))
+}
+
+/// Gives a new folder its name, unless another test has been a step ahead.
+fn settle(new: &Path, folder: &Path) -> Result<()> {
+    Ok(fs::rename(new, folder).or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })?)
+}
+
+/// Installs the compilers, and lays out NVIDIA's wheels as the CUDA toolkits that clang looks for.
+pub fn install_tools() -> Result<()> {
+    for toolchain in Toolchain::ALL.into_iter().chain([Toolchain::ADAPTED]) {
+        Llvm::install(toolchain.clang)?;
+    }
+    headers()?;
+    if folder().exists() {
+        return Ok(());
+    }
     let new = tempfile::tempdir_in(tools_folder())?;
-    output(pip().args(["install", "--no-deps", "--target"]).arg(new.path().join("wheels")).args(WHEELS))?;
+    unpack_wheels(&WHEELS, &new.path().join("wheels"))?;
     let wheel = |tool: &str| Path::new("../../wheels/nvidia").join(tool);
     let script = |name: &str| root().join("tests/gpu").join(name);
     for (format, ptxas, nvlink) in [
@@ -227,8 +249,7 @@ fn adapted_device_runtime(arch: &str) -> Result<PathBuf> {
         output(Command::new("llvm-link-22").args(inputs).args(["-o", "runtime.bc"]).current_dir(&new))?;
         // clang links this archive too, but the bitcode that it has compiled in leaves nothing to take from it.
         fs::write(new.path().join("libompdevice.a"), "!<arch>\n")?;
-        // Another builder may be a step ahead.
-        fs::rename(&new, &adapted).or_else(|error| if adapted.exists() { Ok(()) } else { Err(error) })?;
+        settle(new.path(), &adapted)?;
     }
     Ok(adapted)
 }

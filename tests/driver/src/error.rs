@@ -52,7 +52,9 @@ errors! {
 }
 
 /// Every call of a child of `fork` fails as not initialised.
+#[doc(alias = "CUDA_ERROR_NOT_INITIALIZED")]
 pub const AFTER_FORK: c_int = 3;
+#[doc(alias = "CUDA_ERROR_DEINITIALIZED")]
 pub const AFTER_EXIT: c_int = 4;
 const MISUSE_STATUS: c_int = 99;
 

@@ -1,7 +1,7 @@
 //! The part of the CUDA driver API that ferry uses, declared once and found with `dlsym`.
 //!
 //! Functions have their exported names, which `cuda.h` hides behind macros. Everything here exists in CUDA 11.2, or has
-//! an older name after `or` that does.
+//! an older name after `or` that does. The tests hold each constant to the header's under its alias.
 
 #![allow(non_snake_case, clippy::too_many_arguments, reason = "the driver's own signatures")]
 
@@ -12,6 +12,9 @@ use ferry_device::{DeviceAddr, DeviceError, Result};
 use ferry_model::HostAddr;
 
 use crate::failure::{DriverResult, Failure, OUT_OF_MEMORY, UPDATE_HELP, Version};
+
+#[cfg(test)]
+mod tests;
 
 const OLDEST: Version = Version(11_020);
 
@@ -30,6 +33,10 @@ macro_rules! functions {
             $($name: unsafe extern "C" fn($($type),*) -> c_int,)*
             pub version: Version,
         }
+
+        #[cfg(test)]
+        const SIGNATURES: &[(&str, &[(&str, usize)])] =
+            &[$((stringify!($name), &[$((stringify!($type), size_of::<$type>())),*])),*];
 
         impl Driver {
             fn resolve(library: *mut c_void, version: Version) -> Result<Self> {
@@ -113,48 +120,71 @@ functions! {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub enum DeviceAttribute {
+    #[doc(alias = "CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK")]
     MaxThreads = 1,
+    #[doc(alias = "CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X")]
     MaxGrid = 5,
+    #[doc(alias = "CU_DEVICE_ATTRIBUTE_WARP_SIZE")]
     WarpSize = 10,
+    #[doc(alias = "CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT")]
     Multiprocessors = 16,
+    #[doc(alias = "CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR")]
     ThreadsPerMultiprocessor = 39,
+    #[doc(alias = "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR")]
     Major = 75,
+    #[doc(alias = "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR")]
     Minor = 76,
+    #[doc(alias = "CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS")]
     PageableMemoryAccess = 88,
 }
 
 #[repr(C)]
 pub enum FunctionAttribute {
+    #[doc(alias = "CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK")]
     MaxThreads = 0,
+    #[doc(alias = "CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES")]
     StaticSharedBytes = 1,
+    #[doc(alias = "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES")]
     MaxDynamicSharedBytes = 8,
 }
 
 #[repr(C)]
 pub enum PointerAttribute {
+    #[doc(alias = "CU_POINTER_ATTRIBUTE_MEMORY_TYPE")]
     MemoryType = 2,
 }
 
 #[repr(C)]
 pub enum Limit {
+    #[doc(alias = "CU_LIMIT_STACK_SIZE")]
     Stack = 0,
+    #[doc(alias = "CU_LIMIT_MALLOC_HEAP_SIZE")]
     Heap = 2,
 }
 
 #[repr(C)]
 pub enum JitOption {
+    #[doc(alias = "CU_JIT_ERROR_LOG_BUFFER")]
     ErrorLog = 5,
+    #[doc(alias = "CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES")]
     ErrorLogLen = 6,
 }
 
+#[doc(alias = "CU_STREAM_NON_BLOCKING")]
 pub const STREAM_NON_BLOCKING: c_uint = 1;
+#[doc(alias = "CU_EVENT_DEFAULT")]
 pub const EVENT_DEFAULT: c_uint = 0;
+#[doc(alias = "CU_EVENT_BLOCKING_SYNC")]
 pub const EVENT_BLOCKING_SYNC: c_uint = 1;
+#[doc(alias = "CU_EVENT_DISABLE_TIMING")]
 pub const EVENT_DISABLE_TIMING: c_uint = 2;
 /// Pinned for every context, and addressable by kernels.
 pub const HOST_PORTABLE_MAPPED: c_uint = 3;
+#[doc(alias = "CU_MEM_ATTACH_GLOBAL")]
 pub const MANAGED_GLOBAL: c_uint = 1;
+#[doc(alias = "CU_MEMORYTYPE_HOST")]
 pub const MEMORY_HOST: c_uint = 1;
+#[doc(alias = "CU_MEMORYTYPE_DEVICE")]
 pub const MEMORY_DEVICE: c_uint = 2;
 
 /// The fields that both ends of both kinds of copy have.
@@ -203,8 +233,6 @@ pub struct Copy3d {
     pub height: usize,
     pub depth: usize,
 }
-
-const _: () = assert!(size_of::<Copy2d>() == 128 && size_of::<Copy3d>() == 200);
 
 /// The value that `call` writes through its pointer.
 #[inline]

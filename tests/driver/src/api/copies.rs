@@ -7,7 +7,9 @@ use crate::error::{INVALID_VALUE, Result, misuse};
 use crate::memory::End::{self, Device, Host};
 use crate::stream::{Copy, Side, Work};
 
+#[doc(alias = "CU_MEMORYTYPE_HOST")]
 pub const HOST_MEMORY: c_uint = 1;
+#[doc(alias = "CU_MEMORYTYPE_DEVICE")]
 pub const DEVICE_MEMORY: c_uint = 2;
 /// Pageable bytes up to this length are read during the call. LLVM's runtime relies on that.
 const STAGED: usize = 64 << 10;
@@ -136,4 +138,26 @@ api! { driver;
     fn cuMemsetD8Async(to: u64, byte: u8, len: usize, stream: usize) {
         driver.enqueue(stream, Work::Fill { to, byte, len })
     }
+}
+
+#[test]
+fn layouts_agree_with_the_header() {
+    macro_rules! fields {
+        ($copy:ty: $($theirs:ident $($ours:ident).+),*) => {
+            [$((stringify!($theirs), std::mem::offset_of!($copy, $($ours).+))),*]
+        };
+    }
+    macro_rules! shared {
+        ($copy:ty) => {
+            fields!($copy:
+                srcXInBytes from.origin, srcMemoryType from.place.memory_type, srcHost from.place.host,
+                srcDevice from.place.device, srcPitch from.pitch, dstXInBytes to.origin, WidthInBytes extent)
+        };
+    }
+    let mut claims = ferry_tests::cuda_header::Claims::default();
+    claims.layout("CUDA_MEMCPY2D", size_of::<Described<Side2d, 2>>(), &shared!(Described<Side2d, 2>));
+    let deeper = fields!(Described<Side3d, 3>: srcLOD from.level, reserved0 from.reserved, srcHeight from.height);
+    let fields = [&shared!(Described<Side3d, 3>)[..], &deeper].concat();
+    claims.layout("CUDA_MEMCPY3D", size_of::<Described<Side3d, 3>>(), &fields);
+    claims.check().unwrap();
 }

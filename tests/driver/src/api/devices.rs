@@ -12,7 +12,9 @@ pub const MAX_THREADS: u32 = 1024;
 /// The shared memory of a block, without and with asking.
 pub const DEFAULT_SHARED: usize = 48 << 10;
 pub const MAX_SHARED: usize = 227 << 10;
+#[doc(alias = "CU_LIMIT_STACK_SIZE")]
 const STACK_LIMIT: c_int = 0;
+#[doc(alias = "CU_LIMIT_MALLOC_HEAP_SIZE")]
 const HEAP_LIMIT: c_int = 2;
 
 impl Driver {
@@ -158,4 +160,27 @@ api! { driver;
         }
         if driver.memory.peers.insert(pair) { Ok(()) } else { Err(PEER_ACCESS_ALREADY_ENABLED) }
     }
+}
+
+#[test]
+fn attributes_have_the_numbers_of_the_header() {
+    let mut claims = ferry_tests::cuda_header::Claims::default();
+    for (name, number, value) in [
+        ("MAX_THREADS_PER_BLOCK", 1, 1024),
+        ("MAX_BLOCK_DIM_Z", 4, 64),
+        ("MAX_GRID_DIM_X", 5, c_int::MAX),
+        ("MAX_GRID_DIM_Z", 7, 65535),
+        ("MAX_SHARED_MEMORY_PER_BLOCK", 8, 48 << 10),
+        ("WARP_SIZE", 10, 32),
+        ("MULTIPROCESSOR_COUNT", 16, 132),
+        ("MAX_THREADS_PER_MULTIPROCESSOR", 39, 2048),
+        ("COMPUTE_CAPABILITY_MAJOR", 75, 8),
+        ("COMPUTE_CAPABILITY_MINOR", 76, 6),
+        ("PAGEABLE_MEMORY_ACCESS", 88, 0),
+        ("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN", 97, 227 << 10),
+    ] {
+        assert_eq!(attribute(number, 86), value, "{name}");
+        claims.equal(&format!("CU_DEVICE_ATTRIBUTE_{name}"), number);
+    }
+    claims.check().unwrap();
 }

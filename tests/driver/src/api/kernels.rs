@@ -11,8 +11,11 @@ use crate::image::{Function, Module, bytes_of};
 use crate::ptx::{Grid, Program, Shape, Slot};
 use crate::stream::Work;
 
+#[doc(alias = "CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK")]
 const MAX_THREADS_ATTRIBUTE: c_int = 0;
+#[doc(alias = "CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES")]
 const STATIC_SHARED_ATTRIBUTE: c_int = 1;
+#[doc(alias = "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES")]
 const DYNAMIC_SHARED_ATTRIBUTE: c_int = 8;
 
 impl Driver {

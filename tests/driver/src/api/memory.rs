@@ -6,6 +6,7 @@ use super::{Out, give};
 use crate::error::{HOST_MEMORY_ALREADY_REGISTERED, INVALID_VALUE, Result, misuse};
 use crate::memory::{CAPACITY, Kind};
 
+#[doc(alias = "CU_POINTER_ATTRIBUTE_MEMORY_TYPE")]
 const MEMORY_TYPE: c_int = 2;
 
 fn positive(len: usize) -> Result<usize> {

@@ -9,8 +9,18 @@ use crate::error::{Result, misuse};
 
 /// Exports each function, with `driver` as the name of the locked state.
 macro_rules! api {
-    ($driver:ident; $(fn $name:ident $(| $alias:ident)* ($($argument:tt)*) $body:block)*) => {
-        $(api!(@names $driver [$name $($alias)*] ($($argument)*) $body);)*
+    ($driver:ident; $(fn $name:ident $(| $alias:ident)* ($($argument:ident: $type:ty),*) $body:block)*) => {
+        $(api!(@names $driver [$name $($alias)*] ($($argument: $type),*) $body);)*
+
+        /// A function may leave out the last parameters, if it ignores them.
+        #[test]
+        fn signatures_agree_with_the_header() {
+            let mut claims = ferry_tests::cuda_header::Claims::default();
+            $(for name in [stringify!($name) $(, stringify!($alias))*] {
+                claims.starts_with(name, &[$((stringify!($type), size_of::<$type>())),*], super::header::TYPES);
+            })*
+            claims.check().unwrap();
+        }
     };
     (@names $driver:ident [$($name:ident)*] $arguments:tt $body:block) => {$(
         #[unsafe(no_mangle)]
@@ -22,6 +32,8 @@ macro_rules! api {
 
 mod copies;
 mod devices;
+#[cfg(test)]
+mod header;
 mod kernels;
 mod memory;
 mod streams;

@@ -7,7 +7,9 @@ use crate::Driver;
 use crate::error::{NOT_READY, Result, Stop, misuse};
 use crate::stream::{Event, Mark, Stream, Work};
 
+#[doc(alias = "CU_STREAM_NON_BLOCKING")]
 const NON_BLOCKING: c_uint = 1;
+#[doc(alias = "CU_EVENT_DISABLE_TIMING")]
 const UNTIMED: c_uint = 2;
 
 impl Driver {
