@@ -68,10 +68,11 @@ static void check_rectangle(void) {
   omp_target_free(device, 0);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
   for (int round = 0; round < 2; round++) check_small();
   for (size_t size = 8191; size < 50 << 20; size = size * 17 + 1) check_large(size);
-  check_strided_updates();
+  // LLVM's runtime gets these wrong, so they are left out for a comparison with it.
+  if (argc == 1) check_strided_updates();
   check_rectangle();
   return 0;
 }

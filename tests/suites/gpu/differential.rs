@@ -8,8 +8,7 @@ use libtest_mimic::Trial;
 use crate::program::Program;
 use crate::trial;
 
-/// `transfers` is left out because LLVM gets its strided updates wrong.
-const COMPARED: [&str; 5] = ["geometry", "reductions", "globals", "indirect", "limits"];
+const COMPARED: [&str; 7] = ["geometry", "reductions", "globals", "indirect", "limits", "transfers", "libc_printf"];
 
 /// The shapes program runs under each of these.
 const SETTINGS: [&[(&str, &str)]; 4] = [
@@ -45,12 +44,12 @@ pub fn trials(tests: &[GpuTest]) -> Vec<Trial> {
     for toolchain in toolchains {
         // Runtime 16 grants at most 48 KiB of shared memory, misaligns firstprivate arrays, and has fewer settings.
         let is_old = toolchain.clang == 16;
-        let is_compared = |name: &str| COMPARED.contains(&name) && !(is_old && name == "limits");
+        let is_compared = |name: &str| COMPARED.contains(&name) && !(is_old && ["limits", "transfers"].contains(&name));
         for test in tests.iter().filter(|test| test.toolchain == toolchain && is_compared(&test.case.name())).cloned() {
             trials.push(trial(format!("differential::{}", test.name()), move || {
                 let settings = test.case.setting("env");
                 let variables = Vec::from_iter(settings.iter().filter_map(|pair| pair.split_once('=')));
-                compare(&Program::build(&test.case.source, toolchain)?, &[], &variables)
+                compare(&Program::build(&test.case.source, toolchain)?, &["compared"], &variables)
             }));
         }
         trials.push(trial(format!("differential::{}-shapes", toolchain.name()), move || {
