@@ -158,7 +158,9 @@ impl Queue for CudaQueue {
         let ([gx, gy, gz], [bx, by, bz]) = (shape.grid, shape.block);
         self.grid = shape.grid;
         self.in_flight.extend(kernel.server.as_ref().map(|server| server.expect_calls()));
-        let (function, parameters, extra) = (kernel.function, self.parameters.as_mut_ptr(), std::ptr::null_mut());
+        // An empty vector's pointer dangles, and the driver promises nothing about that.
+        let parameters = if self.parameters.is_empty() { std::ptr::null_mut() } else { self.parameters.as_mut_ptr() };
+        let (function, extra) = (kernel.function, std::ptr::null_mut());
         // SAFETY: these are the kernel's own arguments, which the driver copies before it returns.
         Ok(unsafe {
             self.gpu.driver.cuLaunchKernel(
