@@ -11,6 +11,9 @@
 
 enum { RPC_EXIT = 1, RPC_WRITE = 2, RPC_PUTS = 5, RPC_FOPEN = 8, RPC_ABORT = 13, RPC_FFLUSH = 19, RPC_PRINTF = 21 };
 
+// Or the host would pass its own to each kernel that names them.
+#pragma omp declare target(stdout, stderr)
+
 #pragma omp begin declare target
 typedef struct {
   unsigned port_count;

@@ -140,6 +140,7 @@ impl Server {
                 if !self.has_kernels() {
                     guard = unpoisoned(self.wake.wait(guard));
                 }
+                self.is_asleep.store(false, SeqCst);
             } else if last_call.elapsed() > ALERT {
                 guard = unpoisoned(self.wake.wait_timeout(guard, NAP)).0;
             }
