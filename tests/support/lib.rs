@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod amd;
 pub mod apt;
 pub mod browser;
 pub mod bundle;

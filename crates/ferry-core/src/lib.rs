@@ -37,7 +37,7 @@ pub use plan::{Motion, Refcount};
 pub use registry::{KernelEntry, LibraryKey};
 pub use routines::copy::{Endpoint, Shape, copy, copy_shaped, fill};
 pub use runtime::Runtime;
-pub use selector::Selector;
+pub use selector::{Selector, Traits};
 pub use split::Split;
 pub use table::{Counts, Lifetime, MappingView};
 pub use transaction::Region;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
-use ferry_device::{Backend, Device, DeviceError, DeviceNum, Setup};
+use ferry_device::{Backend, Cause, Device, DeviceError, DeviceNum, Setup};
 use ferry_model::{HostAddr, HostRange, Image, ImageFormat, Library, Requires};
 
 use crate::environment::{Environment, Options};
@@ -175,12 +175,27 @@ impl Runtime {
             }
         }
         let unclaimed = state.images().filter(|image| !self.sources.iter().any(|source| source.backend.claims(image)));
-        reasons.extend(unclaimed.map(|image| no_backend(image.format)));
+        reasons.extend(unclaimed.map(no_backend));
         if reasons.is_empty() && self.available.is_some() && state.images().next().is_some() {
             reasons.push(DeviceError::with_help("OMP_AVAILABLE_DEVICES picks no device", "`ferry devices` lists them"));
         }
         reasons.dedup();
         reasons
+    }
+
+    /// For each vendor whose GPUs the machine has and an image is meant for, why none of them can be used.
+    pub fn unused_gpus(&self) -> Vec<DeviceError> {
+        let state = self.registry.lock();
+        let why = |source: &Source| match source.devices.get()? {
+            Ok(devices) => {
+                let claimed = || state.images().filter(|image| source.backend.claims(image));
+                let unfit = devices.iter().map(|device| suitability(&**device, claimed(), &state).err());
+                unfit.collect::<Option<Vec<_>>>()?.into_iter().flatten().next()
+            }
+            Err(error) => (error.cause() != Cause::Absent).then(|| error.clone()),
+        };
+        let is_wanted = |vendor| self.available.as_ref().is_none_or(|selector| selector.may_pick(vendor));
+        self.sources.iter().filter(|source| source.backend.vendor().is_some_and(is_wanted)).filter_map(why).collect()
     }
 
     #[cold]
@@ -223,19 +238,16 @@ impl Runtime {
 }
 
 fn traits<'a>(device: &'a dyn Device, state: &State) -> Traits<'a> {
-    let is_cpu = best_image(device, state.images()).is_ok_and(|image| image.format == ImageFormat::X86_64);
-    Traits { is_cpu, uid: &device.info().uid }
+    Traits { vendor: best_image(device, state.images()).ok().and_then(Image::vendor), uid: &device.info().uid }
 }
 
-fn no_backend(format: ImageFormat) -> DeviceError {
-    let what = format!("no back end is in use for {format}");
-    match format {
-        ImageFormat::X86_64 | ImageFormat::CUBIN | ImageFormat::Ptx => DeviceError::with_help(
-            what,
-            "--device or FERRY_DEVICE has chosen another kind; leave it out, or build for that kind",
-        ),
-        _ => DeviceError::new(what),
+fn no_backend(image: &Image<'_>) -> DeviceError {
+    let what = format!("no back end is in use for {}", image.format);
+    if image.format == ImageFormat::X86_64 || image.vendor().is_some() {
+        let help = "--device or FERRY_DEVICE has chosen another kind; leave it out, or build for that kind";
+        return DeviceError::with_help(what, help);
     }
+    DeviceError::new(what)
 }
 
 fn suitability<'a>(

@@ -5,11 +5,14 @@
 
 #![forbid(unsafe_code)]
 
+use ferry_model::Vendor;
+
 /// Longer texts are refused, which also bounds the parser's depth.
 const MAX_LEN: usize = 2000;
 
 pub struct Traits<'a> {
-    pub is_cpu: bool,
+    /// `None` for a CPU device.
+    pub vendor: Option<Vendor>,
     pub uid: &'a str,
 }
 
@@ -40,6 +43,12 @@ impl Selector {
         parser.0.trim().is_empty().then_some(Self(entries))
     }
 
+    /// For a GPU whose number and identifier are not known: only picking a CPU device in its place rules it out.
+    pub fn may_pick(&self, vendor: Vendor) -> bool {
+        let picks = |vendor, uid| !self.select(&[Traits { vendor, uid }]).is_empty();
+        picks(Some(vendor), "") || !picks(None, "CPU-0")
+    }
+
     /// The indices of the devices that it picks. An entry sees only those that no earlier one has taken.
     pub fn select(&self, devices: &[Traits<'_>]) -> Vec<usize> {
         self.0.iter().fold(Vec::new(), |taken, Entry { condition, skip, take }| {
@@ -59,8 +68,11 @@ impl Condition {
             Self::Trait(name, value) => match (&**name, &**value) {
                 ("uid", uid) => device.uid.eq_ignore_ascii_case(uid),
                 ("kind", "any" | "nohost") => true,
-                ("kind", "cpu") | ("arch" | "isa", "x86_64") => device.is_cpu,
-                ("kind", "gpu") | ("vendor", "nvidia") | ("arch" | "isa", "nvptx" | "nvptx64") => !device.is_cpu,
+                ("kind", "cpu") | ("arch" | "isa", "x86_64") => device.vendor.is_none(),
+                ("kind", "gpu") => device.vendor.is_some(),
+                ("vendor", "nvidia") | ("arch" | "isa", "nvptx" | "nvptx64") => device.vendor == Some(Vendor::Nvidia),
+                ("vendor", "amd") | ("arch" | "isa", "amdgcn") => device.vendor == Some(Vendor::Amd),
+                ("vendor", "intel") | ("arch" | "isa", "spirv64") => device.vendor == Some(Vendor::Intel),
                 _ => false,
             },
         }
@@ -126,11 +138,13 @@ impl<'a> Parser<'a> {
 
 #[test]
 fn numbers_traits_and_subscripts_pick_devices_in_order() {
-    let devices = ["GPU-a", "GPU-b", "CPU-0", "CPU-1"].map(|uid| Traits { is_cpu: uid.starts_with('C'), uid });
+    let devices = [("GPU-a", Some(Vendor::Nvidia)), ("GPU-b", Some(Vendor::Amd)), ("CPU-0", None), ("CPU-1", None)]
+        .map(|(uid, vendor)| Traits { vendor, uid });
     let picked = |text| Selector::parse(text).map(|selector| selector.select(&devices));
     assert_eq!(picked("2, 0,9").unwrap(), [2, 0]);
     assert_eq!(picked("kind(cpu),*").unwrap(), [2, 3, 0, 1]);
     assert_eq!(picked("!(kind(gpu) && vendor(nvidia)) || uid(\"gpu-b\")").unwrap(), [1, 2, 3]);
+    assert_eq!(picked("vendor(intel), arch(amdgcn), vendor(nvidia)").unwrap(), [1, 0]);
     assert_eq!(picked("kind(gpu)[1], *[1:2]").unwrap(), [1, 2, 3]);
     for text in ["", "gpu", "1,", "kind(gpu", "*[", "1 2", &"(".repeat(100_000)] {
         assert_eq!(picked(text), None, "{text}");

@@ -11,7 +11,7 @@ mod strided;
 
 pub use address::{HostAddr, HostRange};
 pub use directive::{Construct, ConstructKind, DecodeError, Directive, Signature};
-pub use image::{Image, ImageFormat};
+pub use image::{Image, ImageFormat, Vendor};
 pub use item::{Item, Items, MapFlags, Role};
 pub use launch::{Convention, Fallback, Geometry, TaskEvent};
 pub use library::{Entry, EntryKind, Library, Requires};

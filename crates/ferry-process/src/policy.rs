@@ -39,6 +39,7 @@ fn unready_device(number: c_int) -> Result<Target> {
     let count = device_count();
     match usize::try_from(number) {
         Ok(number) if number < count => {
+            warn_of_unused_gpus();
             if keeping_flags(ferry_ompt::connect) {
                 runtime().observers().refresh();
             }
@@ -47,6 +48,28 @@ fn unready_device(number: c_int) -> Result<Target> {
         Ok(number) if number == count => Ok(None),
         _ if number == MINUS_ONE => Ok(None),
         _ => Err(Fault::NoSuchDevice { number: number.into(), count }.into()),
+    }
+}
+
+/// For `omp_get_num_devices`. A program that is told of none may never start a construct, which would say why.
+pub fn device_count_for_program() -> usize {
+    let count = device_count();
+    if count == 0 {
+        warn_of_unused_gpus();
+    }
+    count
+}
+
+/// `ferry run` may not have started the program, and does not see the libraries that it opens.
+fn warn_of_unused_gpus() {
+    static WARNED: AtomicBool = AtomicBool::new(false);
+    let reasons = runtime().unused_gpus();
+    if !reasons.is_empty() && !WARNED.swap(true, Relaxed) {
+        for why in reasons {
+            let help = why.help().map(|help| format!("\n  help: {help}")).unwrap_or_default();
+            let note = "the program goes on without it; FERRY_DEVICE=cpu does that without a warning";
+            print(format_args!("warning: a GPU is not used: {why}{help}\n  note: {note}"));
+        }
     }
 }
 

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use ferry_core::{Observer, Observers, Options, Runtime};
 use ferry_cpu::CpuBackend;
-use ferry_cuda::CudaBackend;
+use ferry_cuda::{CudaBackend, CudaOptions};
 use ferry_device::pool::PoolLimits;
 use ferry_device::{Backend, DeviceError};
 use ferry_inspect::Log;
+use ferry_liboffload::{LiboffloadBackend, LiboffloadOptions};
+use ferry_model::Vendor;
 use ferry_remote::{Cluster, IsolatedBackend, IsolatedOptions, RankBackend};
 
 use crate::settings::no_zero_copy;
@@ -16,26 +18,42 @@ use crate::{DeviceKind, Settings};
 impl Settings {
     /// In the order in which their devices are numbered. No driver is loaded yet, but a job of `ferry mpi` is joined.
     pub fn backends(&self) -> Vec<Box<dyn Backend>> {
-        let local = self.local_backends().into_iter();
+        let local = self.local_backends().into_iter().filter(|&(kind, _)| self.uses(kind));
         if let Some(cluster) = Cluster::join(abort_on_lost_device) {
             if self.cpu.zero_copy && self.device.is_none_or(|kind| kind == DeviceKind::Cpu) {
                 ferry_inspect::print(format_args!("warning: {}", no_zero_copy("a device of `ferry mpi`")));
             }
-            // A rank's device is isolated anyway.
-            let only = self.device.map(|kind| if kind == DeviceKind::Isolated { DeviceKind::Cpu } else { kind });
             let remote =
                 |(kind, twin): (DeviceKind, _)| Box::new(RankBackend::new(cluster.clone(), kind.name(), twin)) as _;
-            return local.filter(|(kind, _)| only.is_none_or(|only| only == *kind)).map(remote).collect();
+            return local.map(remote).collect();
         }
         if self.device == Some(DeviceKind::Isolated) {
             return vec![Box::new(IsolatedBackend::new(Box::new(CpuBackend::new(self.cpu)), self.isolated()))];
         }
-        local.filter(|(kind, _)| self.device.is_none_or(|only| only == *kind)).map(|(_, it)| it).collect()
+        local.map(|(_, backend)| backend).collect()
+    }
+
+    /// Never both of the back ends for NVIDIA's GPUs, which would make two devices of each.
+    fn uses(&self, kind: DeviceKind) -> bool {
+        match self.device {
+            None => kind != DeviceKind::Liboffload,
+            Some(DeviceKind::Liboffload) => !matches!(kind, DeviceKind::Cuda | DeviceKind::Cpu),
+            // A rank's device is isolated anyway.
+            Some(DeviceKind::Isolated) => kind == DeviceKind::Cpu,
+            Some(only) => kind == only,
+        }
     }
 
     pub(crate) fn local_backends(&self) -> Vec<(DeviceKind, Box<dyn Backend>)> {
+        let CudaOptions { llvm, geometry, shared_bytes, stack_bytes, heap_bytes, debug_kind, assume_unified, .. } =
+            self.cuda;
+        let options =
+            LiboffloadOptions { llvm, geometry, shared_bytes, stack_bytes, heap_bytes, debug_kind, assume_unified };
         vec![
             (DeviceKind::Cuda, Box::new(CudaBackend::new(self.cuda))),
+            (DeviceKind::Liboffload, Box::new(LiboffloadBackend::new(Vendor::Nvidia, options))),
+            (DeviceKind::Amd, Box::new(LiboffloadBackend::new(Vendor::Amd, options))),
+            (DeviceKind::Intel, Box::new(LiboffloadBackend::new(Vendor::Intel, options))),
             (DeviceKind::Cpu, Box::new(CpuBackend::new(self.cpu))),
         ]
     }

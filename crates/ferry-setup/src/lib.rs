@@ -9,5 +9,6 @@ mod serve;
 mod settings;
 
 pub use ferry_check_probe::{note_host_fallback, task_observer};
+pub use ferry_core::Traits;
 pub use serve::serve;
 pub use settings::{DefaultDevice, DeviceKind, Settings};

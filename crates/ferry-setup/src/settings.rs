@@ -9,6 +9,7 @@ use ferry_cpu::{CpuOptions, Imports};
 use ferry_cuda::{CudaOptions, GeometryOptions};
 use ferry_device::DeviceNum;
 use ferry_device::pool::PoolLimits;
+use ferry_gpu::Llvm;
 use ferry_inspect::Info;
 use ferry_profile::Link;
 
@@ -24,11 +25,21 @@ const MOST_COPY_THREADS: usize = 64;
 pub enum DeviceKind {
     Cpu,
     Cuda,
+    Amd,
+    Intel,
+    /// Every vendor's GPUs through liboffload, NVIDIA's too.
+    Liboffload,
     Isolated,
 }
 
-const DEVICE_KINDS: [(&str, DeviceKind); 3] =
-    [("cpu", DeviceKind::Cpu), ("cuda", DeviceKind::Cuda), ("isolated", DeviceKind::Isolated)];
+const DEVICE_KINDS: [(&str, DeviceKind); 6] = [
+    ("cpu", DeviceKind::Cpu),
+    ("cuda", DeviceKind::Cuda),
+    ("amd", DeviceKind::Amd),
+    ("intel", DeviceKind::Intel),
+    ("liboffload", DeviceKind::Liboffload),
+    ("isolated", DeviceKind::Isolated),
+];
 
 impl DeviceKind {
     pub(crate) fn name(self) -> &'static str {
@@ -68,6 +79,7 @@ pub struct Settings {
     pub info: Info,
     pub core: Options,
     pub cpu: CpuOptions,
+    /// Most of these hold for liboffload's GPUs too.
     pub cuda: CudaOptions,
     pub profile: Option<ferry_profile::Options>,
     /// Whether `ferry check` has started the program.
@@ -111,7 +123,7 @@ impl Settings {
         let copying = match settings.device {
             _ if settings.check => Some("`ferry check`"),
             Some(DeviceKind::Isolated) => Some("an isolated device"),
-            Some(DeviceKind::Cuda) => Some("a GPU"),
+            Some(DeviceKind::Cuda | DeviceKind::Amd | DeviceKind::Intel | DeviceKind::Liboffload) => Some("a GPU"),
             Some(DeviceKind::Cpu) | None => None,
         };
         if let Some(what) = copying.filter(|_| settings.cpu.zero_copy) {
@@ -167,7 +179,9 @@ fn cuda_options(read: &mut Reader<'_>, copy_threads: Option<usize>) -> CudaOptio
     let debug_kind = nonzero("LIBOMPTARGET_DEVICE_RTL_DEBUG").unwrap_or(0);
     let reuse_blocks = read.switch("LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT").unwrap_or(defaults.reuse_blocks);
     let pins = |text: &str| if text == "mandatory" { Some(true) } else { reader::parse_switch(text) };
+    let named = read.path("FERRY_LLVM").filter(|_| ferry_gpu::trusts_environment());
     CudaOptions {
+        llvm: Llvm { named: named.map(|folder| &*Box::<Path>::leak(folder.into())), linked: None },
         geometry: GeometryOptions { max_teams, max_threads, min_threads, reuse_blocks },
         shared_bytes: read.size("LIBOMPTARGET_SHARED_MEMORY_SIZE").map_or(0, |it| it.min(C_INT_MAX) as u32),
         stack_bytes: read.size("LIBOMPTARGET_STACK_SIZE"),

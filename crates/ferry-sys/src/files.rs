@@ -108,6 +108,11 @@ impl MappedFiles {
         self.0.iter().find(|(range, _)| range.contains(&address)).map(|(_, path)| &**path)
     }
 
+    /// A file comes once for each of its mappings.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().map(|(_, path)| &**path)
+    }
+
     /// The file at `address`, and the distance from the start of its first mapping.
     pub fn locate(&self, address: usize) -> Option<(&Path, usize)> {
         let path = self.at(address)?;

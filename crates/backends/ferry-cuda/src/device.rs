@@ -5,13 +5,14 @@ use std::ffi::{CStr, c_int};
 use std::sync::{Arc, Mutex};
 
 use ferry_device::{Device, DeviceAddr, DeviceInfo, HostMemory, Module, Queue, Result, Setup};
-use ferry_model::{HostAddr, HostRange, Image};
+use ferry_gpu::bitcode::{self, Compiler};
+use ferry_model::{HostAddr, HostRange, Image, ImageFormat, Vendor};
 use ferry_sys::unpoisoned;
 
 use crate::driver::{DeviceAttribute, MANAGED_GLOBAL, output};
 use crate::failure::PEER_ACCESS_ALREADY_ENABLED;
 use crate::gpu::{ALIGNMENT, Gpu};
-use crate::module::CudaModule;
+use crate::module::{self, CudaModule};
 use crate::queue::CudaQueue;
 use crate::{image, transfer};
 
@@ -72,10 +73,21 @@ impl Device for CudaDevice {
     }
 
     fn fit(&self, image: &Image<'_>) -> Result<u32> {
+        if image.format == ImageFormat::Bitcode && image.vendor() == Some(Vendor::Nvidia) {
+            return Compiler::find(self.gpu.options.llvm, Vendor::Nvidia).map(|_| bitcode::RANK);
+        }
         image::fit(image, &self.info.name, self.sm, self.gpu.driver.version)
     }
 
+    fn examine(&self, image: &Image<'_>) -> Result<()> {
+        module::examine_rpc_client(image.bytes)
+    }
+
     fn stage(&self, image: &Image<'_>, setup: Setup) -> Result<Arc<dyn Module>> {
+        if image.format == ImageFormat::Bitcode {
+            let compiler = Compiler::find(self.gpu.options.llvm, Vendor::Nvidia)?;
+            return self.stage(&Image::new(&compiler.compile(image, &bitcode::ptx_architecture(self.sm))?), setup);
+        }
         Ok(Arc::new(CudaModule::stage(Arc::clone(&self.gpu), image, setup)))
     }
 
@@ -179,6 +191,7 @@ impl Device for CudaDevice {
             ("architecture", format!("sm_{}", self.sm)),
             ("multiprocessors", multiprocessors.to_string()),
             ("driver", format!("CUDA {}", self.gpu.driver.version)),
+            ("back end", "cuda".into()),
         ]
     }
 }

@@ -9,9 +9,10 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 use ferry_device::{DeviceAddr, DeviceError, Result};
-use ferry_model::HostAddr;
+use ferry_gpu::machine;
+use ferry_model::{HostAddr, Vendor};
 
-use crate::failure::{DriverResult, Failure, OUT_OF_MEMORY, UPDATE_HELP, Version};
+use crate::failure::{DriverResult, Failure, NO_DEVICE, OUT_OF_MEMORY, STUB_LIBRARY, UPDATE_HELP, Version};
 
 #[cfg(test)]
 mod tests;
@@ -251,7 +252,8 @@ impl Driver {
             // SAFETY: `dlopen` has just failed on this thread.
             let why = unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy();
             let help = "install the NVIDIA driver, or put the folder of its libcuda.so.1 in LD_LIBRARY_PATH";
-            return Err(DeviceError::with_help(format!("no NVIDIA driver was found ({why})"), help));
+            let error = DeviceError::with_help(format!("no NVIDIA driver was found ({why})"), help);
+            return Err(machine::unless_present(Vendor::Nvidia, error));
         }
         let mut version = Version(0);
         // SAFETY: the function has this type, and needs no `cuInit`.
@@ -314,6 +316,9 @@ impl From<Failure> for DeviceError {
     fn from(failure: Failure) -> Self {
         match failure.help() {
             _ if failure.code == OUT_OF_MEMORY => Self::OutOfMemory,
+            Some(help) if [NO_DEVICE, STUB_LIBRARY].contains(&failure.code) => {
+                machine::unless_present(Vendor::Nvidia, Self::with_help(failure.to_string(), help))
+            }
             Some(help) => Self::with_help(failure.to_string(), help),
             None => Self::new(failure.to_string()),
         }

@@ -1,4 +1,4 @@
-//! What is read from an image without the driver: the GPUs that it runs on, its kernels, constructors and references.
+//! What is read from an image without the driver: the GPUs that it runs on, its kernels, and its references.
 
 #![forbid(unsafe_code)]
 
@@ -21,14 +21,6 @@ const CUBIN_RANK: u32 = 10_000;
 const STO_CUDA_ENTRY: u8 = 0x10;
 
 type Header = FileHeader64<LittleEndian>;
-
-pub fn is_nvidia(image: &Image<'_>) -> bool {
-    match image.format {
-        ImageFormat::CUBIN | ImageFormat::Ptx => true,
-        ImageFormat::Bitcode => memmem::find(image.bytes, b"nvptx64").is_some(),
-        _ => false,
-    }
-}
 
 /// How well `image` suits the GPU `name`, whose compute capability is `sm`.
 pub fn fit(image: &Image<'_>, name: &str, sm: u32, driver: Version) -> Result<u32> {
@@ -62,10 +54,6 @@ pub fn fit(image: &Image<'_>, name: &str, sm: u32, driver: Version) -> Result<u3
             };
             if runs { Ok(built) } else { refuse(format!("PTX for sm_{built}{suffix}")) }
         }
-        ImageFormat::Bitcode if is_nvidia(image) => Err(DeviceError::with_help(
-            "the program has LLVM bitcode for the GPU, and ferry does not compile bitcode",
-            format!("build it with --offload-arch=sm_{sm}, and without -fopenmp-target-jit"),
-        )),
         format => Err(DeviceError::new(format!("{name} cannot run {format}"))),
     }
 }
@@ -124,23 +112,6 @@ fn has_relocation(cubin: &[u8], name: &CStr) -> object::Result<bool> {
     Ok(false)
 }
 
-/// The variables whose names begin with `prefix` and end in `_PRIORITY`, by rising priority and then as listed.
-/// Names are plain text in cubins and in PTX alike.
-pub fn prioritised(image: &[u8], prefix: &str) -> Vec<CString> {
-    let mut seen = foldhash::HashSet::default();
-    let mut found: Vec<(u32, &str)> = memmem::find_iter(image, prefix)
-        .filter_map(|start| {
-            let len =
-                image[start..].iter().take_while(|&&it| it.is_ascii_alphanumeric() || b"_$".contains(&it)).count();
-            let name = str::from_utf8(&image[start..start + len]).ok()?;
-            Some((name.rsplit('_').next()?.parse().ok()?, name))
-        })
-        .filter(|&(_, name)| seen.insert(name))
-        .collect();
-    found.sort_by_key(|&(priority, _)| priority);
-    found.into_iter().filter_map(|(_, name)| CString::new(name).ok()).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -175,11 +146,5 @@ mod tests {
         assert_eq!([90, 120].map(|sm| rank(b".target sm_90a\n", sm, 13_000).is_ok()), [true, false]);
         assert_eq!([100, 103, 120].map(|sm| rank(b".target sm_100f, debug", sm, 13_000).is_ok()), [true, true, false]);
         assert!(rank(b".target sm_86\n", 86, 13_000).unwrap() < rank(&cubin(7, 80), 86, 13_000).unwrap());
-    }
-
-    #[test]
-    fn constructors_are_ordered_by_priority() {
-        let text = b"\0init_b_1f_65535\0init_c_2e_101 = x; init_a_0d_65535\0init_b_1f_65535\0init_junk\0";
-        assert_eq!(prioritised(text, "init_"), [c"init_c_2e_101", c"init_b_1f_65535", c"init_a_0d_65535"]);
     }
 }

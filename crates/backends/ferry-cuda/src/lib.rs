@@ -19,10 +19,13 @@ use std::sync::Arc;
 
 use ferry_device::{Backend, Device, DeviceError, Result};
 pub use ferry_gpu::GeometryOptions;
-use ferry_model::Image;
+use ferry_gpu::{Llvm, machine};
+use ferry_model::{Image, Vendor};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct CudaOptions {
+    /// What compiles bitcode.
+    pub llvm: Llvm,
     pub geometry: GeometryOptions,
     /// The least dynamic shared memory of every kernel.
     pub shared_bytes: u32,
@@ -50,7 +53,11 @@ impl CudaBackend {
 
 impl Backend for CudaBackend {
     fn claims(&self, image: &Image<'_>) -> bool {
-        image::is_nvidia(image)
+        image.vendor() == self.vendor()
+    }
+
+    fn vendor(&self) -> Option<Vendor> {
+        Some(Vendor::Nvidia)
     }
 
     fn devices(&self) -> Result<Vec<Arc<dyn Device>>> {
@@ -58,7 +65,8 @@ impl Backend for CudaBackend {
         // SAFETY: the pointer is valid.
         let count = driver::output(|count| unsafe { driver.cuDeviceGetCount(count) })?;
         if count == 0 {
-            return Err(DeviceError::with_help("the NVIDIA driver sees no GPU", failure::NO_GPU_HELP));
+            let error = DeviceError::with_help("the NVIDIA driver sees no GPU", failure::NO_GPU_HELP);
+            return Err(machine::unless_present(Vendor::Nvidia, error));
         }
         let pins = Arc::new(pins::Pins::new(driver));
         let device = |ordinal| device::CudaDevice::new(gpu::Gpu::new(driver, ordinal, self.0, Arc::clone(&pins))?);

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ferry_device::{DeviceAddr, DeviceError, Kernel, Launch, Module, Op, Queue, Result, Setup, Symbol};
-use ferry_gpu::{Description, DeviceEnvironment, Variables, indirect_table};
+use ferry_gpu::{Description, DeviceEnvironment, FunctionArray, Variables, indirect_table};
 use ferry_model::{HostAddr, Image};
 use ferry_sys::unpoisoned;
 
@@ -21,23 +21,18 @@ const RPC_CLIENT: &CStr = c"__llvm_rpc_client";
 const OLDER_RPC_CLIENT: &CStr = c"__llvm_libc_rpc_client";
 const NAMESPACE_OF_19: &[u8] = b"__llvm_libc_19_";
 
-/// The names that make up one of the two lists of functions that run once.
-struct Phase {
-    kernel: &'static CStr,
-    object_prefix: &'static str,
-    bounds: [&'static CStr; 2],
+/// What can be told of a cubin's client before it is loaded.
+pub fn examine_rpc_client(image: &[u8]) -> Result<()> {
+    let Some(variables) = Variables::of(image) else { return Ok(()) };
+    if let Some(client) = variables.read(RPC_CLIENT.to_bytes()).filter(|_| image::refers_to(image, RPC_CLIENT)) {
+        return Client::of_size(client.len()).map(drop);
+    }
+    variables.read(OLDER_RPC_CLIENT.to_bytes()).map_or(Ok(()), |_| older_client(image).map(drop))
 }
 
-const INIT: Phase = Phase {
-    kernel: c"nvptx$device$init",
-    object_prefix: "__init_array_object_",
-    bounds: [c"__init_array_start", c"__init_array_end"],
-};
-const FINI: Phase = Phase {
-    kernel: c"nvptx$device$fini",
-    object_prefix: "__fini_array_object_",
-    bounds: [c"__fini_array_start", c"__fini_array_end"],
-};
+fn older_client(image: &[u8]) -> Result<Client> {
+    memchr::memmem::find(image, NAMESPACE_OF_19).map(|_| Client::Llvm19).ok_or_else(|| Client::unknown("is older"))
+}
 
 /// The driver reads a cubin's headers in place.
 #[derive(Clone, Copy)]
@@ -137,12 +132,8 @@ impl CudaModule {
         if let Some((address, len)) = self.global(RPC_CLIENT)?.filter(|_| image::refers_to(self.bytes(), RPC_CLIENT)) {
             return Ok(Some((Client::of_size(len)?, address)));
         }
-        match self.read_pointer(OLDER_RPC_CLIENT)? {
-            Some(_) if memchr::memmem::find(self.bytes(), NAMESPACE_OF_19).is_none() => {
-                Err(Client::unknown("is older"))
-            }
-            address => Ok(address.map(|address| (Client::Llvm19, DeviceAddr(address)))),
-        }
+        let Some(address) = self.read_pointer(OLDER_RPC_CLIENT)? else { return Ok(None) };
+        Ok(Some((older_client(self.bytes())?, DeviceAddr(address))))
     }
 
     /// The driver loads a kernel's code when it is looked up, which can fail, and can wait for the kernels that run.
@@ -205,20 +196,9 @@ impl CudaModule {
         unsafe { upload(queue, to, &environment, len.min(size_of::<DeviceEnvironment>())) }
     }
 
-    /// NVIDIA's linker makes no `.init_array`, so the host gathers the functions for a kernel that calls them.
-    fn run(&self, queue: &mut dyn Queue, phase: &Phase) -> Result<()> {
-        let Some(kernel) = self.kernel(phase.kernel)? else { return Ok(()) };
-        let mut functions = Vec::new();
-        for name in image::prioritised(self.bytes(), phase.object_prefix) {
-            functions.extend(self.read_pointer(&name)?);
-        }
-        let table = self.upload_table(queue, &functions)?;
-        for (name, bound) in phase.bounds.into_iter().zip([table, table + size_of_val(&*functions)]) {
-            let missing = || DeviceError::new(format!("the device image lacks {}", name.to_string_lossy()));
-            let (to, _) = self.global(name)?.ok_or_else(missing)?;
-            // SAFETY: the variable is a pointer.
-            unsafe { queue.transfer(&[Op::Store { to, word: bound.0 }]) }?;
-        }
+    fn run(&self, queue: &mut dyn Queue, kernel: &CStr, array: FunctionArray) -> Result<()> {
+        let Some(kernel) = self.kernel(kernel)? else { return Ok(()) };
+        array.gather(self.bytes(), self, queue, |queue, functions| self.upload_table(queue, functions))?;
         // SAFETY: the kernel takes no arguments.
         unsafe { queue.launch(Launch::on_one_thread(kernel)) }
     }
@@ -270,12 +250,12 @@ impl Module for CudaModule {
             // SAFETY: every client starts with these words.
             unsafe { upload(queue, rpc.client, &*rpc.words, size_of_val(&*rpc.words)) }?;
         }
-        self.run(queue, &INIT)
+        self.run(queue, c"nvptx$device$init", FunctionArray::Init)
     }
 
     fn stop(&self, queue: &mut dyn Queue) -> Result<()> {
         self.gpu.enter()?;
-        self.run(queue, &FINI)
+        self.run(queue, c"nvptx$device$fini", FunctionArray::Fini)
     }
 }
 

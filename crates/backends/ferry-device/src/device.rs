@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use ferry_model::{HostAddr, HostRange, Image};
+use ferry_model::{HostAddr, HostRange, Image, Vendor};
 
 use crate::{DeviceAddr, DeviceError, DeviceNum, Kernel, Queue, Result};
 
@@ -12,6 +12,11 @@ use crate::{DeviceAddr, DeviceError, DeviceNum, Kernel, Queue, Result};
 pub trait Backend: Send + Sync {
     /// Whether `image` is meant for this kind. It must not load a driver.
     fn claims(&self, image: &Image<'_>) -> bool;
+
+    /// Whose GPUs its devices are.
+    fn vendor(&self) -> Option<Vendor> {
+        None
+    }
 
     /// Lists the devices without starting them. It is called with no lock held, so threads may race to it.
     fn devices(&self) -> Result<Vec<Arc<dyn Device>>>;
@@ -59,6 +64,11 @@ pub trait Device: Any + Send + Sync {
 
     /// How well `image` suits this device, higher being better, or why it cannot run here.
     fn fit(&self, image: &Image<'_>) -> Result<u32>;
+
+    /// Fails if loading an image that fits is bound to. It may read the whole image, and so is not part of `fit`.
+    fn examine(&self, _image: &Image<'_>) -> Result<()> {
+        Ok(())
+    }
 
     /// Takes a copy of `image`. It runs under the registry's lock, so it must not enter the dynamic loader.
     fn stage(&self, image: &Image<'_>, setup: Setup) -> Result<Arc<dyn Module>>;

@@ -33,15 +33,40 @@ pub struct Failure {
     pub what: String,
     /// What the user can do about it.
     pub help: Option<String>,
+    pub cause: Cause,
+}
+
+/// What a failure says about the machine, where that decides whether a device is being left unused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// The machine has no device of the kind, or the user has hidden them all.
+    Absent,
+    /// The image is meant for the device, but ferry cannot run it there.
+    Unsupported,
+    Other,
 }
 
 impl DeviceError {
     pub fn new(what: impl Into<String>) -> Self {
-        Self::Failed(Box::new(Failure { what: what.into(), help: None }))
+        Self::Failed(Box::new(Failure { what: what.into(), help: None, cause: Cause::Other }))
     }
 
     pub fn with_help(what: impl Into<String>, help: impl Into<String>) -> Self {
-        Self::Failed(Box::new(Failure { what: what.into(), help: Some(help.into()) }))
+        Self::Failed(Box::new(Failure { what: what.into(), help: Some(help.into()), cause: Cause::Other }))
+    }
+
+    pub fn caused_by(mut self, cause: Cause) -> Self {
+        if let Self::Failed(failure) = &mut self {
+            failure.cause = cause;
+        }
+        self
+    }
+
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::OutOfMemory => Cause::Other,
+            Self::Failed(failure) => failure.cause,
+        }
     }
 
     pub fn help(&self) -> Option<&str> {

@@ -27,6 +27,17 @@ impl Description {
             None => beside(b"_exec_mode")?.and_then(|it| it.first().copied()).map_or(Self::Nothing, Self::Mode),
         })
     }
+
+    /// The bound that the compiler has put on a block.
+    pub fn max_threads(&self) -> Option<u32> {
+        if let Self::Environment(bytes) = self { positive(bytes, 8) } else { None }
+    }
+}
+
+/// Numbers below one are unset.
+fn positive(environment: &[u8], offset: usize) -> Option<u32> {
+    let number = i32::from_le_bytes(*environment.get(offset..)?.first_chunk()?);
+    u32::try_from(number).ok().filter(|&number| number > 0)
 }
 
 /// The length of a kernel environment since LLVM 23, which has dropped the number of a reduction's records.
@@ -53,11 +64,8 @@ impl GpuKernel {
             Description::Mode(byte) => (Mode::from_variable(byte)?, Vec::new()),
             Description::Nothing => (Mode::Bare, Vec::new()),
         };
-        // Numbers below one are unset.
-        let [min_threads, max_threads, reduction_size, reduction_count] = [4, 8, 20, 24].map(|offset| {
-            let number = i32::from_le_bytes(*environment.get(offset..)?.first_chunk()?);
-            u32::try_from(number).ok().filter(|&number| number > 0)
-        });
+        let [min_threads, max_threads, reduction_size, reduction_count] =
+            [4, 8, 20, 24].map(|offset| positive(&environment, offset));
         let bounds = Bounds {
             mode,
             min_threads: min_threads.unwrap_or(1),

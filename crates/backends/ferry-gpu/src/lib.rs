@@ -1,16 +1,23 @@
 //! What LLVM's device runtime, which is linked into every GPU image, expects of the host. No driver is called here.
 //!
 //! A back end writes a [`DeviceEnvironment`] when it loads an image, makes a [`GpuKernel`] of each kernel, and has a
-//! [`LaunchEnvironment`] for each queue, which gives a launch its shape and its hidden argument.
+//! [`LaunchEnvironment`] for each queue, which gives a launch its shape and its hidden argument. The modules
+//! [`machine`] and [`bitcode`] find the GPUs and the compiler that every vendor's back end needs.
 
+pub mod bitcode;
+mod constructors;
 mod environment;
 mod geometry;
 mod kernel;
 mod launch;
+mod llvm;
+pub mod machine;
 mod variables;
 
+pub use constructors::FunctionArray;
 pub use environment::{DeviceEnvironment, indirect_table};
 pub use geometry::{GeometryOptions, Limits, Shape};
 pub use kernel::{Description, GpuKernel};
 pub use launch::{LaunchEnvironment, Prepared, QueueMemory};
+pub use llvm::{Linked, Llvm, trusts_environment};
 pub use variables::Variables;

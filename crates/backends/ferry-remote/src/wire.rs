@@ -13,7 +13,7 @@
 
 use std::fmt::Display;
 
-use ferry_device::{DeviceError, Result};
+use ferry_device::{Cause, DeviceError, Failure, Result};
 use ferry_model::{Convention, Fallback, Geometry};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -145,14 +145,16 @@ pub struct Offer {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum RemoteError {
     OutOfMemory,
-    Failed { what: String, help: Option<String> },
+    Failed { what: String, help: Option<String>, is_absent: bool },
 }
 
 impl From<DeviceError> for RemoteError {
     fn from(error: DeviceError) -> Self {
         match error {
             DeviceError::OutOfMemory => Self::OutOfMemory,
-            DeviceError::Failed(failure) => Self::Failed { what: failure.what, help: failure.help },
+            DeviceError::Failed(failure) => {
+                Self::Failed { what: failure.what, help: failure.help, is_absent: failure.cause == Cause::Absent }
+            }
         }
     }
 }
@@ -161,8 +163,10 @@ impl RemoteError {
     pub fn naming(self, server: &str) -> DeviceError {
         match self {
             Self::OutOfMemory => DeviceError::OutOfMemory,
-            Self::Failed { what, help: None } => DeviceError::new(format!("{server}: {what}")),
-            Self::Failed { what, help: Some(help) } => DeviceError::with_help(format!("{server}: {what}"), help),
+            Self::Failed { what, help, is_absent } => {
+                let cause = if is_absent { Cause::Absent } else { Cause::Other };
+                DeviceError::Failed(Box::new(Failure { what: format!("{server}: {what}"), help, cause }))
+            }
         }
     }
 }

@@ -47,6 +47,8 @@ fn attribute(number: c_int, sm: u32) -> c_int {
         // Kernels cannot use pageable memory.
         88 => 0,
         97 => MAX_SHARED as c_int,
+        // liboffload gathers these for display.
+        9 | 11..=15 | 17..=20 | 36..=38 | 40 | 41 | 83 | 84 | 89 | 90 | 95 | 31 | 32 => 0,
         _ => misuse!("the stand-in does not model attribute {number}"),
     }
 }

@@ -18,6 +18,17 @@ const STATIC_SHARED_ATTRIBUTE: c_int = 1;
 #[doc(alias = "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES")]
 const DYNAMIC_SHARED_ATTRIBUTE: c_int = 8;
 
+/// `CUlaunchConfig`. Each attribute has 72 bytes, and its value starts at the eighth.
+#[repr(C)]
+struct LaunchConfig {
+    grid: [c_uint; 3],
+    block: [c_uint; 3],
+    shared_bytes: c_uint,
+    stream: usize,
+    attributes: usize,
+    count: c_uint,
+}
+
 impl Driver {
     /// The module, and `name` if the module has such a symbol.
     fn symbol<'a>(&mut self, module: usize, name: *const c_char) -> Result<(&Module, &'a str)> {
@@ -27,6 +38,36 @@ impl Driver {
         let name = unsafe { CStr::from_ptr(name) }.to_str().map_err(|_| NOT_FOUND)?;
         let module = self.modules.get(module);
         if module.exports(name) { Ok((module, name)) } else { Err(NOT_FOUND) }
+    }
+
+    fn launch(
+        &mut self,
+        config: &LaunchConfig,
+        function: usize,
+        pointers: *const *const u8,
+        extra: *const *const u8,
+    ) -> Result<()> {
+        let LaunchConfig { grid, block, shared_bytes, stream, attributes, count } = *config;
+        // SAFETY: the caller of the API passes `count` attributes.
+        if (0..count as usize).any(|index| unsafe { (*(attributes as *const [c_int; 18]).add(index))[2] } != 0) {
+            misuse!("the stand-in does not model launch attributes that are set");
+        }
+        let (program, index) = self.kernel(function);
+        let Function { module, dynamic_shared_limit, .. } = *self.functions.get(function);
+        let stream = self.named_stream(stream)?;
+        if self.modules.get(module).gpu != self.streams.get(stream).gpu {
+            misuse!("the kernel and the stream belong to different contexts");
+        }
+        let shape = Shape { grid, block, dynamic_shared: shared_bytes as usize };
+        let kernel = &program.functions[index];
+        let fits = (1..=kernel.max_threads.unwrap_or(MAX_THREADS).into()).contains(&shape.threads())
+            && shape.grid.iter().zip([i32::MAX as u32, 65535, 65535]).all(|(&it, most)| (1..=most).contains(&it));
+        if !fits || shape.dynamic_shared > dynamic_shared_limit {
+            return Err(INVALID_VALUE);
+        }
+        // SAFETY: the caller passes the kernel's parameters.
+        let arguments = unsafe { arguments(&kernel.parameters, pointers, extra) };
+        self.enqueue(stream, Work::Kernel(Box::new(Grid::new(program, index, shape, arguments))))
     }
 
     fn kernel(&mut self, function: usize) -> (Arc<Program>, usize) {
@@ -103,6 +144,13 @@ api! { driver;
         Ok(())
     }
 
+    // Registers are not modelled, so the largest block is as good as any.
+    fn cuOccupancyMaxPotentialBlockSize(blocks: Out<'_, c_int>, threads: Out<'_, c_int>, function: usize) {
+        let (program, index) = driver.kernel(function);
+        blocks.write(1);
+        give(threads, program.functions[index].max_threads.unwrap_or(MAX_THREADS) as c_int)
+    }
+
     fn cuFuncGetParamInfo(function: usize, number: usize, offset: Out<'_, usize>, len: Out<'_, usize>) {
         let (program, index) = driver.kernel(function);
         let slot = program.functions[index].parameters.get(number).ok_or(INVALID_VALUE)?;
@@ -114,25 +162,11 @@ api! { driver;
         function: usize, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
         block_z: c_uint, shared_bytes: c_uint, stream: usize, pointers: *const *const u8, extra: *const *const u8
     ) {
-        let (program, index) = driver.kernel(function);
-        let Function { module, dynamic_shared_limit, .. } = *driver.functions.get(function);
-        let stream = driver.named_stream(stream)?;
-        if driver.modules.get(module).gpu != driver.streams.get(stream).gpu {
-            misuse!("the kernel and the stream belong to different contexts");
-        }
-        let shape = Shape {
-            grid: [grid_x, grid_y, grid_z],
-            block: [block_x, block_y, block_z],
-            dynamic_shared: shared_bytes as usize,
-        };
-        let kernel = &program.functions[index];
-        let fits = (1..=kernel.max_threads.unwrap_or(MAX_THREADS).into()).contains(&shape.threads())
-            && shape.grid.iter().zip([i32::MAX as u32, 65535, 65535]).all(|(&it, most)| (1..=most).contains(&it));
-        if !fits || shape.dynamic_shared > dynamic_shared_limit {
-            return Err(INVALID_VALUE);
-        }
-        // SAFETY: the caller passes the kernel's parameters.
-        let arguments = unsafe { arguments(&kernel.parameters, pointers, extra) };
-        driver.enqueue(stream, Work::Kernel(Box::new(Grid::new(program, index, shape, arguments))))
+        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+        driver.launch(&LaunchConfig { grid, block, shared_bytes, stream, attributes: 0, count: 0 }, function, pointers, extra)
+    }
+
+    fn cuLaunchKernelEx(config: &LaunchConfig, function: usize, pointers: *const *const u8, extra: *const *const u8) {
+        driver.launch(config, function, pointers, extra)
     }
 }

@@ -56,7 +56,8 @@ macro_rules! unmodelled {
 }
 
 unmodelled! {
-    cuStreamAddCallback cuOccupancyMaxPotentialBlockSize cuMemAllocAsync cuMemFreeAsync
+    cuStreamAddCallback cuMemAllocAsync cuMemFreeAsync
+    cuMemPrefetchAsync cuOccupancyMaxActiveBlocksPerMultiprocessor
     cuMemsetD16Async cuMemsetD32Async cuMemsetD2D8Async cuMemsetD2D16Async cuMemsetD2D32Async
     cuMemAddressReserve cuMemAddressFree cuMemCreate cuMemRelease cuMemMap cuMemUnmap cuMemSetAccess
 }

@@ -1,4 +1,5 @@
 // A client of LLVM's RPC interface whose layout is not known is refused, and never misread.
+// env: FERRY_DEVICE=cuda
 // exit: 134
 // says: "RPC interface" "560 bytes"
 char __llvm_rpc_client[560];

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
-use ferry_device::{DeviceAddr, DeviceError, Result};
+use ferry_device::{Cause, DeviceAddr, DeviceError, Result};
 use ferry_model::HostAddr;
 use ferry_sys::unpoisoned;
 use ports::Ports;
@@ -50,6 +50,7 @@ impl Client {
             format!("the image's client of LLVM's RPC interface {why}, and ferry serves those of LLVM 19 to 23"),
             "build with one of those, or run the program without ferry",
         )
+        .caused_by(Cause::Unsupported)
     }
 }
 

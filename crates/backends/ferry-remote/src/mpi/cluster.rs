@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ferry_device::{Backend, Device, DeviceError, DeviceInfo, Result};
-use ferry_model::Image;
+use ferry_model::{Image, Vendor};
 
 use super::channel::{CONTROL, MpiChannel};
 use super::world::{self, World};
@@ -189,6 +189,10 @@ fn device(cluster: &Arc<Cluster>, index: usize, offer: &Offer) -> Arc<dyn Device
 impl Backend for RankBackend {
     fn claims(&self, image: &Image<'_>) -> bool {
         self.local.claims(image)
+    }
+
+    fn vendor(&self) -> Option<Vendor> {
+        self.local.vendor()
     }
 
     fn devices(&self) -> Result<Vec<Arc<dyn Device>>> {

@@ -13,17 +13,22 @@ pub(crate) fn is_container(bytes: &[u8]) -> bool {
 
 /// The image that `bytes` are, or that they contain. A container's own label of the format is not reliable.
 pub fn image(bytes: &[u8]) -> Result<Image<'_>, DecodeError> {
+    // Clang 23 gives SPIR-V a second container.
+    contents(bytes).map(|inside| Image::new(contents(inside).unwrap_or(inside)))
+}
+
+fn contents(bytes: &[u8]) -> Result<&[u8], DecodeError> {
     if !is_container(bytes) {
-        return Ok(Image::new(bytes));
+        return Ok(bytes);
     }
     if let Some(found) = field(bytes, 4).map(u32::from_le_bytes).filter(|&version| version > NEWEST) {
         return Err(newer("image container", found, NEWEST));
     }
-    let contents = || {
+    let inside = || {
         let entry = bytes.get(word(bytes, 16)?..)?;
         bytes.get(word(entry, 24)?..)?.get(..word(entry, 32)?)
     };
-    contents().map(Image::new).ok_or_else(|| malformed("image container"))
+    inside().ok_or_else(|| malformed("image container"))
 }
 
 /// The images in a file section that holds containers back to back.

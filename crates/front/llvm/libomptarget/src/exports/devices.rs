@@ -17,7 +17,7 @@ const HOST_UID: &CStr = c"HOST";
 
 /// libomp asks for this name first, and finds it in whatever order the two libraries were loaded.
 pub extern "C" fn __tgt_get_num_devices() -> c_int {
-    ferry_remote::served_device_count().unwrap_or_else(policy::device_count) as c_int
+    ferry_remote::served_device_count().unwrap_or_else(policy::device_count_for_program) as c_int
 }
 
 pub use self::__tgt_get_num_devices as omp_get_num_devices;
