@@ -229,6 +229,10 @@ fn devices_lists_devices_images_and_kernels() {
     {
         assert!(listing.contains(part), "{listing}");
     }
+    let listing = output(command(&["devices"]).arg(&*PROBE).env("OMP_AVAILABLE_DEVICES", "2,0")).unwrap();
+    for part in ["device 0: CPU-2", "device 1: CPU-0", "not used: CPU-1 (CPU): OMP_AVAILABLE_DEVICES"] {
+        assert!(listing.contains(part) && !listing.contains("device 2"), "{listing}");
+    }
     assert!(output(&mut command(&["devices", "sh"])).unwrap().contains("has no device images"));
     let (status, text) = refusal(command(&["devices"]).arg(root().join("Cargo.toml")));
     assert!(status == 1 && text.contains("is not a program"), "{status} {text}");

@@ -7,9 +7,9 @@
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ferry_tests::case::Case;
-use ferry_tests::{output, root};
+use ferry_tests::{clean_command, ferry, output, root};
 use libtest_mimic::{Arguments, Trial};
 
 /// The last loses GCC's table of declared variables, which some builds of GCC never write.
@@ -52,6 +52,16 @@ fn build_and_run(case: &Case, build: &str, flags: &[&str], folder: &Path) -> Res
     Ok(())
 }
 
+fn devices_knows_the_program() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join("empty.c"), "int main(void) {\n#pragma omp target\n{}\n}\n")?;
+    let mut compiler = Command::new(std::env::var("TEST_GCC").unwrap_or_default() + "gcc");
+    output(compiler.args(["-fopenmp", "empty.c"]).current_dir(&folder))?;
+    let listing = output(clean_command(ferry(), &[]).arg("devices").arg(folder.path().join("a.out")))?;
+    ensure!(listing.contains("GCC's regions") && listing.contains("device 3: CPU-3 (CPU) runs image 0"), "{listing}");
+    Ok(())
+}
+
 fn main() -> Result<()> {
     let mut trials = Vec::new();
     for case in Case::all_in(&root().join("tests/programs/gcc"), &["c", "cpp", "f90"])? {
@@ -66,5 +76,6 @@ fn main() -> Result<()> {
             }));
         }
     }
+    trials.push(Trial::test("devices", || Ok(devices_knows_the_program().map_err(|error| format!("{error:#}"))?)));
     libtest_mimic::run(&Arguments::from_args(), trials).exit()
 }

@@ -2,23 +2,31 @@
 
 use ferry_abi::container;
 use ferry_model::Image;
-use object::read::elf::ElfFile64;
-use object::{LittleEndian as Le, Object, ObjectSection};
+use object::elf::FileHeader64;
+use object::read::elf::{ElfFile64, FileHeader};
+use object::{LittleEndian as Le, Object, ObjectSection, ReadRef};
+
+/// Whether clang or Flang has left offload entries in the file. Only its list of sections is read.
+pub fn has_entries<'a>(data: impl ReadRef<'a>) -> bool {
+    let sections = FileHeader64::<Le>::parse(data).and_then(|header| header.sections(Le, data));
+    let names: [&[u8]; 2] = [b"omp_offloading_entries", b"llvm_offload_entries"];
+    sections.is_ok_and(|sections| names.iter().any(|name| sections.section_by_name(Le, name).is_some()))
+}
 
 /// Clang 15 and later leave each image in a container. Older ones put the bare file among the constants.
-pub fn in_file(bytes: &[u8]) -> object::Result<Vec<Image<'_>>> {
-    let file = object::File::parse(bytes)?;
+pub fn in_file<'a>(data: impl ReadRef<'a>) -> object::Result<Vec<Image<'a>>> {
+    let file = object::File::parse(data)?;
     let section = |name| file.section_by_name(name).and_then(|section| section.data().ok());
     if let Some(containers) = section(".llvm.offloading") {
         return Ok(container::find_all(containers));
     }
-    let constants = section(".rodata").unwrap_or(bytes);
+    let whole = || data.len().and_then(|len| data.read_bytes_at(0, len)).unwrap_or_default();
+    // Without sections the whole file is searched, and its own header is no image.
+    let (constants, first) = section(".rodata").map_or_else(|| (whole(), 1), |constants| (constants, 0));
     let wrapped = container::find_all(constants);
     if !wrapped.is_empty() {
         return Ok(wrapped);
     }
-    // Without sections the whole file is searched, and its own header is no image.
-    let first = usize::from(std::ptr::eq(constants, bytes));
     let starts = (first..constants.len()).filter(|&start| constants[start..].starts_with(&object::elf::ELFMAG));
     Ok(starts.filter_map(|start| elf_at(&constants[start..]).map(Image::new)).collect())
 }

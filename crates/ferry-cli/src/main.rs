@@ -6,6 +6,7 @@ mod carried;
 mod check;
 mod devices;
 mod flags;
+mod handover;
 mod images;
 mod install;
 mod libdir;
@@ -45,7 +46,8 @@ enum Command {
     /// Run an existing program on ferry
     ///
     /// Arguments, streams, signals and the exit status pass through. Programs that it starts use ferry too, so it
-    /// may be a script, an interpreter or mpirun. Each option is also a variable, for job scripts.
+    /// may be a script, an interpreter or mpirun. Each option is also a variable, for job scripts. If the machine has a GPU
+    /// for the program that ferry cannot drive, it says so and uses LLVM's runtime, unless --device is given.
     Run(run::Arguments),
     /// Run a program whose devices are those of other MPI ranks
     ///
@@ -74,6 +76,8 @@ enum Command {
         /// An executable or a shared library
         program: Option<PathBuf>,
     },
+    #[command(name = handover::PROBE, hide = true)]
+    Probe { program: PathBuf },
     /// Print the flags that link a program against ferry
     ///
     /// Such a program needs neither `ferry run` nor LLVM's libomptarget: clang -fopenmp ... $(ferry flags)
@@ -106,6 +110,7 @@ fn main() -> ExitCode {
         Command::Report(arguments) => arguments.run(),
         Command::Libdir => libdir::unpack().map(|folder| format!("{}\n", folder.display())),
         Command::Devices { program } => devices::describe(program.as_deref()),
+        Command::Probe { program } => Ok(handover::probe_text(&program)),
         Command::Flags { fortran } => flags::text(fortran),
         Command::Install { prefix } => install::install(&prefix, Arguments::command()),
         Command::Lower(arguments) => arguments.run(),

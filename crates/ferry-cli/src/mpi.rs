@@ -31,7 +31,7 @@ pub struct Arguments {
     #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=DeviceNum::LIMIT as i64))]
     ranks: Option<u32>,
     /// Use only this kind of device [variable: FERRY_DEVICE]
-    #[arg(long, value_name = "KIND", value_parser = ["cpu", "cuda"], ignore_case = true)]
+    #[arg(long, value_name = "KIND", value_parser = ["cpu", "cuda", "amd", "intel", "liboffload"], ignore_case = true)]
     device: Option<String>,
     #[arg(long, hide = true)]
     escaped: bool,

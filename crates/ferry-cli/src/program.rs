@@ -56,8 +56,7 @@ impl Linkage {
         let elf = ElfFile64::<LittleEndian, _>::parse(&bytes).ok()?;
         let loader = elf.elf_program_headers().iter().find_map(|it| it.interpreter(LittleEndian, &bytes).ok()?);
         // A program that has offload entries and does not import the call that registers them must define it.
-        let has_entries =
-            ["omp_offloading_entries", "llvm_offload_entries"].iter().any(|it| elf.section_by_name(it).is_some());
+        let has_entries = crate::images::has_entries(&bytes);
         let imports = || elf.dynamic_symbols().any(|it| it.name() == Ok(REGISTER) && it.is_undefined());
         let defines = || elf.symbols().next().is_none() || elf.symbols().any(|it| it.name() == Ok(REGISTER));
         let is_gcc_call = |name: &str| GCC_OFFLOAD.iter().any(|prefix| name.starts_with(prefix));

@@ -15,7 +15,7 @@ use ferry_setup::Settings;
 use rustix::fs::Mode;
 
 use crate::program::{self, Linkage, NeededLibrary};
-use crate::{devices, fail, launcher, libdir};
+use crate::{devices, fail, handover, launcher, libdir};
 
 /// The statuses that `env` and shells use.
 pub const CANNOT_RUN: u8 = 126;
@@ -26,7 +26,7 @@ const GNU_FILE: &str = "libferry_gnu.so";
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Use only this kind of device [variable: FERRY_DEVICE]
-    #[arg(long, value_name = "KIND", value_parser = ["cpu", "cuda", "isolated"], ignore_case = true)]
+    #[arg(long, value_name = "KIND", value_parser = ["cpu", "cuda", "amd", "intel", "liboffload", "isolated"], ignore_case = true)]
     device: Option<String>,
     /// The number of CPU devices [default: 4] [variable: FERRY_CPU_DEVICES]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=DeviceNum::LIMIT as i64))]
@@ -61,14 +61,14 @@ impl Arguments {
             Ok(program) => program,
             Err(error) => return fail(&error, NOT_FOUND),
         };
-        let error = match self.prepare(&program) {
+        let error = match self.prepare(&program, !variables.is_empty()) {
             Ok(mut command) => exec(command.envs(variables)).context(format!("cannot run {}", program.display())),
             Err(error) => error,
         };
         fail(&error, CANNOT_RUN)
     }
 
-    fn prepare(self, program: &Path) -> Result<Command> {
+    fn prepare(self, program: &Path, is_profiled: bool) -> Result<Command> {
         let options = [
             ("FERRY_DEVICE", self.device),
             ("FERRY_CPU_DEVICES", self.cpu_devices.map(|count| count.to_string())),
@@ -77,10 +77,23 @@ impl Arguments {
         ];
         let mut variables = Vec::from_iter(options.into_iter().filter_map(|(name, value)| Some((name, value?))));
         // The program will warn of a setting that cannot be read.
-        let (settings, _) = Settings::read(|name| {
+        let (mut settings, _) = Settings::read(|name| {
             let option = variables.iter().find(|(known, _)| *known == name);
             option.map(|(_, value)| value.into()).or_else(|| std::env::var_os(name))
         });
+        let bare = handover::Program::new(program);
+        bare.apply_to(&mut settings);
+        if let Some(why) = bare.probe(&settings)? {
+            ensure!(
+                !is_profiled,
+                "there would be no profile, since ferry {why}\n  help: --device keeps to one kind of device"
+            );
+            if let Some(command) = bare.on_llvm(&self.command, &settings) {
+                eprintln!("ferry: warning: running on LLVM's runtime, since ferry {why}");
+                return Ok(command);
+            }
+            eprintln!("ferry: warning: LLVM's runtime was not found, and ferry {why}");
+        }
         if (self.device_per_rank || settings.device_per_rank)
             && let Some(device) = device_of_rank(program, &settings)?
         {

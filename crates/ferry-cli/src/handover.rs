@@ -1,0 +1,147 @@
+//! Leaves a program to LLVM's runtime when the machine has a GPU for it that ferry cannot drive.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::Result;
+use ferry_device::{Cause, DeviceError};
+use ferry_gpu::{Linked, Llvm};
+use ferry_inspect::Info;
+use ferry_model::Image;
+use ferry_setup::Settings;
+use object::ReadCache;
+
+use crate::images;
+use crate::program::{self, Linkage, NeededLibrary};
+
+/// The hidden command that prints what [`Program::lost_gpu`] finds.
+pub const PROBE: &str = "probe";
+/// Every folder of ferry's libraries has it.
+const MARK: &str = "libferry_check_agent.so";
+
+/// A program as it would run without ferry.
+pub struct Program {
+    path: PathBuf,
+    libraries: Vec<NeededLibrary>,
+}
+
+impl Program {
+    pub fn new(path: &Path) -> Self {
+        let loader = Linkage::of(path).and_then(|linkage| linkage.loader);
+        let libraries = loader.map(|loader| program::libraries(&loader, path, &without_ferry(path)));
+        Self { path: path.to_owned(), libraries: libraries.unwrap_or_default() }
+    }
+
+    /// Has `settings` look for LLVM where this program would.
+    pub fn apply_to(&self, settings: &mut Settings) {
+        let sonames = self.libraries.iter().map(|library| &*library.soname);
+        settings.cuda.llvm.linked = Some(Box::leak(Box::new(Linked::new(sonames, self.library_files()))));
+    }
+
+    fn library_files(&self) -> impl Iterator<Item = &Path> {
+        self.libraries.iter().filter_map(|library| library.path.as_deref())
+    }
+
+    /// Shows `look` the program's images, and its libraries', for the GPUs that `settings` leave to ferry's choice.
+    fn with_gpu_images<T>(&self, settings: &Settings, look: impl FnOnce(&[Image<'_>]) -> T) -> T {
+        let is_disabled =
+            std::env::var("OMP_TARGET_OFFLOAD").is_ok_and(|it| it.trim().eq_ignore_ascii_case("disabled"));
+        if is_disabled || settings.device.is_some() || !self.libraries.iter().any(NeededLibrary::is_libomptarget) {
+            return look(&[]);
+        }
+        let files = self.library_files().chain([&*self.path]).flat_map(File::open).map(ReadCache::new);
+        let files = Vec::from_iter(files.filter(|file| images::has_entries(file)));
+        let images = files.iter().flat_map(images::in_file).flatten();
+        let is_wanted = |vendor| settings.available.as_ref().is_none_or(|selector| selector.may_pick(vendor));
+        look(&Vec::from_iter(images.filter(|image| image.vendor().is_some_and(is_wanted))))
+    }
+
+    /// Why ferry cannot drive a GPU that the program has an image for. This loads drivers.
+    fn lost_gpu(&self, settings: &Settings) -> Option<String> {
+        self.with_gpu_images(settings, |images| {
+            settings.backends().into_iter().find_map(|backend| {
+                let images = Vec::from_iter(images.iter().filter(|image| backend.claims(image)));
+                let vendor = images.first()?.vendor()?;
+                let why = match backend.devices() {
+                    Err(error) => Some(error).filter(|error| error.cause() != Cause::Absent),
+                    Ok(devices) => devices.iter().find_map(|device| {
+                        let refusals =
+                            images.iter().map(|image| device.fit(image).and_then(|_| device.examine(image)).err());
+                        refusals.collect::<Option<Vec<_>>>()?.into_iter().find(|it| it.cause() == Cause::Unsupported)
+                    }),
+                };
+                Some(format!("cannot drive the {vendor} GPU: {}", explain(&why?)))
+            })
+        })
+    }
+
+    /// As [`lost_gpu`](Self::lost_gpu), in another process, so that nothing of a driver is left to the program.
+    pub fn probe(&self, settings: &Settings) -> Result<Option<String>> {
+        if self.with_gpu_images(settings, |images| images.is_empty()) {
+            return Ok(None);
+        }
+        let mut probe = Command::new("/proc/self/exe");
+        let done = probe.args([PROBE, "--"]).arg(&self.path).stdin(Stdio::null()).stderr(Stdio::null()).output()?;
+        if !done.status.success() {
+            return Ok(Some(format!("cannot drive the GPU: looking for it ended with {}", done.status)));
+        }
+        // A driver may have printed too.
+        let text = String::from_utf8_lossy(&done.stdout);
+        Ok(text.rsplit_once('\0').map(|(_, why)| why.replace('\n', " ")))
+    }
+
+    /// A command that runs it on LLVM's runtime, if there is one. `words` start with the name that it was called by.
+    pub fn on_llvm(&self, words: &[OsString], settings: &Settings) -> Option<Command> {
+        let mut command = without_ferry(&self.path);
+        command.arg0(&words[0]).args(&words[1..]);
+        // LLVM's runtime aborts on a word.
+        if std::env::var_os("LIBOMPTARGET_INFO").is_some() || !settings.info.is_empty() {
+            command.env("LIBOMPTARGET_INFO", (settings.info - Info::LLVM).bits().to_string());
+        }
+        let is_llvms = |library: &&NeededLibrary| library.path.as_deref().is_some_and(|path| !is_ferrys(path));
+        let mut runtimes = self.libraries.iter().filter(|library| library.is_libomptarget());
+        // One that was linked with ferry binds to a library that is loaded first.
+        if let Some(NeededLibrary { soname, .. }) = runtimes.find(|library| !is_llvms(library)) {
+            let preloads = [runtime_of(settings.cuda.llvm, soname)?].into_iter().chain(not_ferrys("LD_PRELOAD"));
+            command.env("LD_PRELOAD", std::env::join_paths(preloads).ok()?);
+        }
+        Some(command)
+    }
+}
+
+/// What the [`PROBE`] command prints.
+pub fn probe_text(path: &Path) -> String {
+    let (mut settings, program) = (Settings::read(|name| std::env::var_os(name)).0, Program::new(path));
+    program.apply_to(&mut settings);
+    program.lost_gpu(&settings).map(|why| format!("\0{why}")).unwrap_or_default()
+}
+
+pub fn explain(error: &DeviceError) -> String {
+    error.help().map_or_else(|| error.to_string(), |help| format!("{error}; {help}"))
+}
+
+fn runtime_of(llvm: Llvm, soname: &str) -> Option<PathBuf> {
+    llvm.libraries(soname).into_iter().find(|file| file.is_file() && !is_ferrys(file))
+}
+
+/// Whether `path` is a folder of ferry's libraries, or lies in one.
+fn is_ferrys(path: &Path) -> bool {
+    path.ancestors().take(3).any(|folder| folder.join(MARK).exists())
+}
+
+fn not_ferrys(variable: &str) -> Vec<PathBuf> {
+    let list = std::env::var_os(variable).filter(|list| !list.is_empty());
+    list.iter().flat_map(std::env::split_paths).filter(|path| !is_ferrys(path)).collect()
+}
+
+/// A job script, or an outer `ferry run`, may have put ferry on the loader's lists.
+fn without_ferry(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    for variable in ["LD_LIBRARY_PATH", "LD_PRELOAD"].into_iter().filter(|name| std::env::var_os(name).is_some()) {
+        command.envs(std::env::join_paths(not_ferrys(variable)).map(|list| (variable, list)));
+    }
+    command
+}
