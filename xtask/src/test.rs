@@ -8,7 +8,7 @@ use ferry_tests::nvidia::Toolchain;
 use ferry_tests::toolchain::{Llvm, tested_versions};
 use ferry_tests::{cargo, output, root, target_folder};
 
-const PACKAGES: [&str; 12] = [
+const PACKAGES: [&str; 14] = [
     "gdb",
     "linux-perf",
     "valgrind",
@@ -21,6 +21,8 @@ const PACKAGES: [&str; 12] = [
     "cmake",
     "make",
     "pkgconf",
+    "lld-19",
+    "spirv-tools",
 ];
 
 pub fn run() -> Result<()> {

@@ -1,8 +1,12 @@
 //! Runs programs for NVIDIA GPUs against the stand-in driver.
 
+mod amd;
+mod bitcode;
 mod calls;
 mod differential;
 mod failures;
+mod handover;
+mod liboffload;
 mod program;
 mod rpc;
 
@@ -74,8 +78,12 @@ fn run_bundle(tests: &[GpuTest]) -> Result<()> {
     let broken = script().args(["test", "cuda12-limits"]).env("STAND_IN_FAIL", "cuLaunchKernel 1 999").output()?;
     let report = String::from_utf8_lossy(&broken.stdout);
     ensure!(!broken.status.success() && report.contains("FAILED clang16-cuda12-limits"), "{report}");
-    output(Command::new("shellcheck").args(["run.sh", "nvlink.sh", "ptxas.sh"]).current_dir(root().join("tests/gpu")))
-        .map(drop)
+    output(
+        Command::new("shellcheck")
+            .args(["run.sh", "machine.sh", "nvlink.sh", "ptxas.sh"])
+            .current_dir(root().join("tests/gpu")),
+    )
+    .map(drop)
 }
 
 fn main() -> Result<()> {
@@ -96,6 +104,9 @@ fn main() -> Result<()> {
     }
     trials.extend(differential::trials(&tests).into_iter().chain(calls::trials()).chain(failures::trials()));
     trials.extend(rpc::trials());
+    trials.extend(
+        [liboffload::trials(&tests)?, bitcode::trials(&tests), amd::trials(), handover::trials()].into_iter().flatten(),
+    );
     trials.push(trial("clang23", clang_23_gets_its_launch_environment));
     trials.push(trial("commands", commands_see_the_gpus));
     trials.push(trial("bundle", move || run_bundle(&tests)));
