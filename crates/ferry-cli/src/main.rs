@@ -46,8 +46,8 @@ enum Command {
     /// Run an existing program on ferry
     ///
     /// Arguments, streams, signals and the exit status pass through. Programs that it starts use ferry too, so it
-    /// may be a script, an interpreter or mpirun. Each option is also a variable, for job scripts. If the machine has a GPU
-    /// for the program that ferry cannot drive, it says so and uses LLVM's runtime, unless --device is given.
+    /// may be a script, an interpreter or mpirun. Each option is also a variable, for job scripts. If the machine has a
+    /// GPU for the program that ferry cannot drive, it says so and uses LLVM's runtime, unless --device is given.
     Run(run::Arguments),
     /// Run a program whose devices are those of other MPI ranks
     ///

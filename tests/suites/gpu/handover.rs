@@ -114,6 +114,15 @@ fn a_program_that_is_linked_with_ferry() -> Result<()> {
     expect(program.ferry(&["run"]).envs([FAILING]), &[HANDED_OVER], "GPU, LLVM")
 }
 
+fn the_image_of_a_library_counts() -> Result<()> {
+    let library = Program::build(&["-shared", "-fPIC"])?;
+    // The library has `main` too.
+    let program = Program(tempfile::tempdir()?);
+    output(Command::new("cc").arg(library.path()).args(["-Wl,--allow-shlib-undefined", "-o"]).arg(program.path()))?;
+    expect(&mut program.ferry(&["run"]), &[], "GPU, ferry")?;
+    expect(program.ferry(&["run"]).envs([FAILING]), &[HANDED_OVER], "GPU, LLVM")
+}
+
 fn no_gpu_is_no_loss() -> Result<()> {
     let program = Program::build(&[])?;
     expect(&mut on_machine(program.ferry(&["run"]).env("STAND_IN_GPUS", ""), "none"), &[], "CPU, ferry")?;
@@ -195,6 +204,7 @@ pub fn trials() -> Vec<Trial> {
     vec![
         trial("handover::failing_driver", a_driver_that_fails_ferry_is_left_to_llvm),
         trial("handover::linked_with_ferry", a_program_that_is_linked_with_ferry),
+        trial("handover::library", the_image_of_a_library_counts),
         trial("handover::no_gpu", no_gpu_is_no_loss),
         trial("handover::old_c_library", an_old_c_library),
         trial("handover::amd", amd_without_liboffload),

@@ -56,8 +56,8 @@ impl LiboffloadBackend {
             let help = format!("install the {vendor} driver, or put the folder of its {name} in LD_LIBRARY_PATH");
             unless_present(DeviceError::with_help(format!("no {vendor} driver was found ({why})"), help))
         });
-        // Starting liboffload starts every vendor's GPUs, so it is not done on the off chance. If there is a GPU, it may
-        // have been linked with a driver that only it can find.
+        // Starting liboffload starts every vendor's GPUs, so it is not done on the off chance. If there is a GPU, it
+        // may have been linked with a driver that only it can find.
         if let Err(error) = &driver
             && error.cause() == Cause::Absent
         {

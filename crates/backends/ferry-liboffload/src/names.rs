@@ -1,8 +1,8 @@
 //! Hides from liboffload the symbols of an image that it would act on.
 //!
 //! It would run the constructors before the device environment can be written, and the destructors only on unloading,
-//! which never happens at exit. It would refuse another release's kernel environment, and change a launch's shape by its
-//! own. So in the copy that it loads, each of those names has one capital letter.
+//! which never happens at exit. It would refuse another release's kernel environment, and change a launch's shape by
+//! its own. So in the copy that it loads, each of those names has one capital letter.
 
 #![forbid(unsafe_code)]
 

@@ -16,8 +16,8 @@ const WORDS: usize = 1024;
 const FILL_UNIT: usize = 4;
 
 /// liboffload passes on no driver's code that would tell the causes apart.
-const FAULT_HELP: &str = "a kernel may have used a pointer that is not mapped, or gone past a section; `ferry check` on a \
-    build for CPU devices names the line. If it has overflowed its stack, raise LIBOMPTARGET_STACK_SIZE";
+const FAULT_HELP: &str = "a kernel may have used a pointer that is not mapped, or gone past a section; `ferry check` \
+    on a build for CPU devices names the line. If it has overflowed its stack, raise LIBOMPTARGET_STACK_SIZE";
 
 pub struct LiboffloadQueue {
     copier: Copier,

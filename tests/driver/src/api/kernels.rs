@@ -163,7 +163,8 @@ api! { driver;
         block_z: c_uint, shared_bytes: c_uint, stream: usize, pointers: *const *const u8, extra: *const *const u8
     ) {
         let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-        driver.launch(&LaunchConfig { grid, block, shared_bytes, stream, attributes: 0, count: 0 }, function, pointers, extra)
+        let config = LaunchConfig { grid, block, shared_bytes, stream, attributes: 0, count: 0 };
+        driver.launch(&config, function, pointers, extra)
     }
 
     fn cuLaunchKernelEx(config: &LaunchConfig, function: usize, pointers: *const *const u8, extra: *const *const u8) {
