@@ -76,6 +76,11 @@ pub trait Device: Any + Send + Sync {
     /// `align` is a power of two, at most 4096.
     fn allocate(&self, len: usize, align: usize) -> Result<DeviceAddr>;
 
+    /// As [`allocate`](Self::allocate), for a block that is not pooled and ends with the copy of `host`.
+    fn allocate_for(&self, _host: HostRange, len: usize, align: usize) -> Result<DeviceAddr> {
+        self.allocate(len, align)
+    }
+
     /// # Safety
     /// The arguments must be those of a live allocation that nothing uses any more.
     unsafe fn release(&self, address: DeviceAddr, len: usize, align: usize);
@@ -130,6 +135,11 @@ pub trait Device: Any + Send + Sync {
     /// Whether waiting for a queue costs so little that no construct should be shaped to save a wait.
     fn waits_cheaply(&self) -> bool {
         false
+    }
+
+    /// Whether its memory may be used again without being released first.
+    fn allows_pool(&self) -> bool {
+        true
     }
 
     /// Gives back whatever is cached.

@@ -99,7 +99,7 @@ impl Plan {
                 pack.owners += 1;
                 continue;
             }
-            match pool.allocate(footprint.len, footprint.align, 1) {
+            match pool.allocate_for(&used.host, footprint.len, footprint.align) {
                 Ok(allocation) => {
                     (used.device, used.block) = (allocation.address + footprint.padding, allocation.block);
                     self.undefined.extend(self.rules.hints.then(|| undefined(allocation)));

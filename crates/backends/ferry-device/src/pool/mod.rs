@@ -14,6 +14,7 @@ mod slab;
 use std::num::NonZero;
 use std::sync::{Arc, OnceLock};
 
+use ferry_model::HostRange;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 use spin::relax::Yield;
 
@@ -84,6 +85,7 @@ struct Class {
 
 impl Pool {
     pub fn new(device: Arc<dyn Device>, limits: PoolLimits) -> Self {
+        let limits = if device.allows_pool() { limits } else { PoolLimits { largest: Some(0), idle: Some(0) } };
         let idle_limit = limits.idle.unwrap_or(device.info().memory / 16);
         let longest_spare = if limits.largest.is_none() && limits.idle.is_none() { loans::MAX_SPARE } else { 0 };
         Self {
@@ -165,12 +167,32 @@ impl PoolGuard<'_> {
     /// A block that is free again after `owners` calls of [`release`](Self::release).
     #[inline]
     pub fn allocate(&mut self, len: usize, align: usize, owners: u32) -> Result<Allocation> {
+        self.allocate_block(len, align, owners, None)
+    }
+
+    /// A block with one owner, that ends with the copy of `host`.
+    #[inline]
+    pub fn allocate_for(&mut self, host: &HostRange, len: usize, align: usize) -> Result<Allocation> {
+        self.allocate_block(len, align, 1, Some(host))
+    }
+
+    #[inline(always)]
+    fn allocate_block(
+        &mut self,
+        len: usize,
+        align: usize,
+        owners: u32,
+        host: Option<&HostRange>,
+    ) -> Result<Allocation> {
         if len > isize::MAX as usize - HUGE_PAGE {
             return Err(DeviceError::OutOfMemory);
         }
-        let pooled = len <= self.pool.largest;
-        let len = (len.max(1) + align - 1) & !(align - 1);
-        let id = if pooled && len <= MAX_SLOT { self.slab_with_room(len)? } else { self.single(len, align, pooled)? };
+        let rounded = (len.max(1) + align - 1) & !(align - 1);
+        let id = match rounded {
+            _ if len > self.pool.largest => self.unpooled(len, align, host.copied())?,
+            ..=MAX_SLOT => self.slab_with_room(rounded)?,
+            _ => self.single(rounded)?,
+        };
         let state = self.state();
         let slab = &mut state.slabs[id as usize];
         let slot = slab.take(owners);
@@ -247,9 +269,8 @@ impl PoolGuard<'_> {
         Ok(id)
     }
 
-    fn single(&mut self, len: usize, align: usize, pooled: bool) -> Result<u32> {
+    fn single(&mut self, len: usize) -> Result<u32> {
         let id = match len {
-            _ if !pooled => self.fresh(len, align)?,
             ..=MAX_ROUNDED => self.obtain(classes::size(classes::of(len)))?,
             _ => self.obtain(len.next_multiple_of(HUGE_PAGE))?,
         };
@@ -258,24 +279,36 @@ impl PoolGuard<'_> {
         Ok(id)
     }
 
+    /// It has the exact length, so that a tool can guard its end.
+    #[cold]
+    fn unpooled(&mut self, len: usize, align: usize, host: Option<HostRange>) -> Result<u32> {
+        let id = self.fresh(len, align, host)?;
+        self.state().slabs[id as usize].cut(len, None);
+        Ok(id)
+    }
+
     fn obtain(&mut self, len: usize) -> Result<u32> {
         let state = self.state();
-        let Some(id) = state.cache.take(len) else { return self.fresh(len, MAX_ALIGN) };
+        let Some(id) = state.cache.take(len) else { return self.fresh(len, MAX_ALIGN, None) };
         state.activate(state.slabs[id as usize].len);
         Ok(id)
     }
 
     #[cold]
-    fn fresh(&mut self, len: usize, align: usize) -> Result<u32> {
+    fn fresh(&mut self, len: usize, align: usize, host: Option<HostRange>) -> Result<u32> {
         let pool = self.pool;
-        let base = pool.device.allocate(len, align).or_else(|error| {
+        let allocate = || match host {
+            Some(host) => pool.device.allocate_for(host, len, align),
+            None => pool.device.allocate(len, align),
+        };
+        let base = allocate().or_else(|error| {
             if error != DeviceError::OutOfMemory {
                 return Err(error);
             }
             self.trim();
             pool.hand_back(std::mem::take(&mut self.state().evicted));
             pool.relief.get().inspect(|relieve| relieve());
-            pool.device.allocate(len, align)
+            allocate()
         })?;
         let state = self.state();
         state.activate(len);
