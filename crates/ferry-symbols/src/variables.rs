@@ -265,7 +265,7 @@ impl<'a> Search<'a> {
                 let integers = [gimli::DW_ATE_signed, gimli::DW_ATE_unsigned].map(AttributeValue::Encoding);
                 let is_integer = kind.attr_value(gimli::DW_AT_encoding).is_some_and(|it| integers.contains(&it));
                 let value = len.filter(|_| is_integer).and_then(value);
-                if let (Place::Memory(begin), true) = (place, self.fortran) {
+                if let Place::Memory(begin) = place {
                     self.add(expression, Content::Object { begin, len });
                 }
                 self.add(expression, value.map_or(Content::Unknown, Content::Integer));
