@@ -7,6 +7,7 @@ pub mod float;
 pub mod membarrier;
 pub mod objects;
 pub mod pages;
+pub mod sanitizer;
 pub mod segment;
 pub mod stack;
 pub mod threads;

@@ -33,6 +33,7 @@ struct Relocation {
 
 pub struct LoadedObject<'a> {
     base: usize,
+    path: &'a CStr,
     headers: &'a [Elf64_Phdr],
     is_executable: bool,
 }
@@ -45,20 +46,31 @@ pub struct Import<'a> {
 
 /// Shows each object to `visit`, the executable first. None can be unloaded meanwhile, and `visit` must not call the loader.
 pub fn for_each(mut visit: impl FnMut(&LoadedObject<'_>)) {
-    type Visitor<'a> = &'a mut dyn FnMut(usize, &[Elf64_Phdr]);
+    type Visitor<'a> = &'a mut dyn FnMut(usize, &CStr, &[Elf64_Phdr]);
     unsafe extern "C" fn each(info: *mut libc::dl_phdr_info, _: usize, visitor: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid description, and the argument that it was given.
         unsafe {
             let headers = std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-            (*visitor.cast::<Visitor<'_>>())((*info).dlpi_addr as usize, headers);
+            (*visitor.cast::<Visitor<'_>>())((*info).dlpi_addr as usize, CStr::from_ptr((*info).dlpi_name), headers);
         }
         0
     }
     let mut is_first = true;
-    let mut visitor: Visitor<'_> =
-        &mut |base, headers| visit(&LoadedObject { base, headers, is_executable: std::mem::take(&mut is_first) });
+    let mut visitor: Visitor<'_> = &mut |base, path, headers| {
+        visit(&LoadedObject { base, path, headers, is_executable: std::mem::take(&mut is_first) })
+    };
     // SAFETY: the callback's argument is the visitor that it expects.
     unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visitor).cast()) };
+}
+
+/// The code of the object that this crate is linked into.
+pub fn own_code() -> Range<usize> {
+    unsafe extern "C" {
+        /// The linker puts these at the start of the object and at the end of its code.
+        static __ehdr_start: u8;
+        static _etext: u8;
+    }
+    (&raw const __ehdr_start).addr()..(&raw const _etext).addr()
 }
 
 /// The extent of the object that holds `address`, and whether that is the executable.
@@ -75,6 +87,11 @@ pub fn at(address: usize) -> Option<(Range<usize>, bool)> {
 impl<'a> LoadedObject<'a> {
     pub fn is_executable(&self) -> bool {
         self.is_executable
+    }
+
+    /// As it was opened. That of the executable is empty.
+    pub fn path(&self) -> &'a CStr {
+        self.path
     }
 
     fn segments(&self, kind: u32) -> impl Iterator<Item = Range<usize>> {
@@ -128,6 +145,11 @@ impl<'a> LoadedObject<'a> {
     /// As [`imports`](Self::imports), for variables, the object's own included.
     pub fn variables(&self) -> impl Iterator<Item = Import<'a>> {
         self.slots(|symbol| symbol.st_info & 0xf == STT_OBJECT)
+    }
+
+    /// As [`imports`](Self::imports), with those of its own functions that another object may replace.
+    pub fn calls(&self) -> impl Iterator<Item = Import<'a>> {
+        self.slots(|symbol| symbol.st_info & 0xf != STT_OBJECT)
     }
 
     fn slots(&self, is_wanted: fn(&Elf64_Sym) -> bool) -> impl Iterator<Item = Import<'a>> {

@@ -1,5 +1,6 @@
 //! The calling thread's stack: its frames, its limit, and the stack of its signal handlers.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
 unsafe extern "C" {
@@ -90,10 +91,14 @@ pub fn peek(address: usize, len: usize) -> Option<usize> {
     (read == iov_len as isize).then_some(word)
 }
 
+thread_local! {
+    /// Zero until it is asked for.
+    static FLOOR: Cell<usize> = const { Cell::new(0) };
+}
+
 /// The lowest address of this thread's stack. Without a limit on its size, a gibibyte is allowed.
 #[cold]
 pub fn floor() -> usize {
-    thread_local!(static FLOOR: std::cell::OnceCell<usize> = const { std::cell::OnceCell::new() });
     // SAFETY: the attributes are read only once they have been filled.
     let ask = || unsafe {
         let (mut attributes, mut floor, mut len) = (std::mem::zeroed(), std::ptr::null_mut(), 0);
@@ -103,7 +108,71 @@ pub fn floor() -> usize {
         }
         floor.addr() + len.saturating_sub(1 << 30)
     };
-    FLOOR.with(|floor| *floor.get_or_init(ask))
+    if FLOOR.get() == 0 {
+        FLOOR.set(ask());
+    }
+    FLOOR.get()
+}
+
+/// A stack that belongs to no thread, with a guard below it.
+pub struct Stack {
+    start: *mut c_void,
+    len: usize,
+}
+
+impl Stack {
+    const GUARD: usize = 64 << 10;
+
+    pub fn new(len: usize) -> std::io::Result<Self> {
+        let len = len.next_multiple_of(Self::GUARD) + Self::GUARD;
+        let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_STACK;
+        // SAFETY: the mapping is new, and the guard is its first part.
+        unsafe {
+            let start = libc::mmap(std::ptr::null_mut(), len, libc::PROT_READ | libc::PROT_WRITE, kind, -1, 0);
+            if start == libc::MAP_FAILED || libc::mprotect(start, Self::GUARD, libc::PROT_NONE) != 0 {
+                return Err(std::io::Error::last_os_error());
+            }
+            Ok(Self { start, len })
+        }
+    }
+
+    /// Calls `body` on this stack. Backtraces go on into the caller's.
+    pub fn run(&mut self, mut body: &mut dyn FnMut()) {
+        extern "C" fn call(body: &mut &mut dyn FnMut()) {
+            body();
+        }
+        #[unsafe(naked)]
+        unsafe extern "C" fn switch(body: &mut &mut dyn FnMut(), top: *mut c_void) {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                // Debuggers let the frames above such a one lie anywhere.
+                ".cfi_signal_frame",
+                "push rbp",
+                ".cfi_def_cfa_offset 16",
+                ".cfi_offset rbp, -16",
+                "mov rbp, rsp",
+                ".cfi_def_cfa_register rbp",
+                "mov rsp, rsi",
+                "call {call}",
+                "leave",
+                ".cfi_def_cfa rsp, 8",
+                "ret",
+                ".cfi_endproc",
+                call = sym call,
+            )
+        }
+        let outer = FLOOR.replace(self.start.addr() + Self::GUARD);
+        // SAFETY: the top is aligned, and the exclusive borrow keeps any other call off this stack.
+        unsafe { switch(&mut body, self.start.add(self.len)) };
+        FLOOR.set(outer);
+    }
+}
+
+impl Drop for Stack {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is this value's own, and nothing runs on it.
+        unsafe { libc::munmap(self.start, self.len) };
+    }
 }
 
 /// Lets handlers run after this thread has overflowed its stack. A stack that the program has set stays.

@@ -5,7 +5,10 @@
 
 use std::sync::OnceLock;
 
+use ferry_sys::sanitizer::seeks_races;
+
 use crate::places::{CpuSet, ProcBind};
+use crate::races;
 use crate::schedule::{Schedule, ScheduleKind};
 
 /// The OpenMP runtime that serves the program outside regions.
@@ -124,7 +127,14 @@ impl Config {
         let stack_size = host().stack_size().saturating_mul(2).max(main_stack_size());
         let cores = cpus.usable();
         let concurrent_tasks = host().concurrent_tasks().max(cores).max(LEAST_CONCURRENT_TASKS);
-        let variables = Self::read(|name| std::env::var(name).ok());
+        let mut variables = Self::read(|name| std::env::var(name).ok());
+        // One thread alone shows no race.
+        if seeks_races() {
+            match variables.threads.first_mut() {
+                Some(threads) => *threads = 2.max(*threads),
+                None => variables.threads.push(races::THREADS.max(cores)),
+            }
+        }
         let config = Self { cores, stack_size, concurrent_tasks, places, cpus, ..variables };
         CONFIG.get_or_init(|| config)
     }

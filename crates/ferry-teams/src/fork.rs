@@ -8,6 +8,8 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use ferry_sys::sanitizer::seeks_races;
+
 use crate::config::host;
 use crate::pool::{self, Job, Mailbox};
 use crate::wait::{Cores, Signal};
@@ -148,6 +150,10 @@ impl Fork {
         struct Shared<'a>(&'a Fork);
         // SAFETY: `setup` is written before the threads start, and the rest is atomic.
         unsafe impl Sync for Shared<'_> {}
+        // The host's own barriers would order the items.
+        if seeks_races() {
+            return false;
+        }
         // SAFETY: nothing has been offered, and the fork is either joined here or left unstarted.
         unsafe { self.prepare(work, items) };
         let shared = &Shared(self);

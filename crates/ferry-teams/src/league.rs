@@ -12,12 +12,16 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::Arc;
+
+use ferry_sys::sanitizer::seeks_races;
 
 use crate::config::Config;
 use crate::fork::{Fork, Helpers, Work};
 use crate::history::{History, Site};
 use crate::launchers::Launcher;
 use crate::places::{Placement, ProcBind};
+use crate::races::{self, FiberGroup};
 use crate::schedule::{Share, block};
 use crate::target_tasks;
 use crate::team::MODEST_TEAM;
@@ -59,6 +63,8 @@ pub struct League<'a> {
     /// The `thread_limit` clause, or zero.
     pub named_threads: u32,
     pub reduction_lock: Lock,
+    /// Only under ThreadSanitizer.
+    pub fibers: Option<Arc<FiberGroup>>,
 }
 
 /// One team of a league.
@@ -99,6 +105,9 @@ impl Region<'_> {
         if let Some(count) = [clauses.num_teams, nteams_var].into_iter().find(|&count| count != 0) {
             return count;
         }
+        if seeks_races() {
+            return if self.trip_count == 0 { races::TEAMS } else { races::teams_for(self.trip_count, None) };
+        }
         let most = match (self.capacity(), self.threads) {
             // A number of threads that is not the limit comes from `num_threads`, and those threads need cores too.
             (capacity, threads @ 2..=MODEST_TEAM) if threads != clauses.thread_limit => capacity / threads,
@@ -133,7 +142,11 @@ impl Thread<'_> {
             thread_limit,
             named_threads: clauses.thread_limit,
             reduction_lock: Lock::new(),
+            fibers: None,
         };
+        if seeks_races() {
+            return league.run_in_fibers(site);
+        }
         if count == 1 { league.run(0, 0) } else { league.share_out(History::of(site)) }
     }
 
@@ -164,6 +177,26 @@ impl Thread<'_> {
 }
 
 impl League<'_> {
+    #[cold]
+    fn run_in_fibers(&mut self, site: Site) {
+        let (fibers, history, iterations) = (FiberGroup::start(), History::of(site), self.region.trip_count);
+        let ticks = history.estimate(iterations);
+        if self.is_count_open && iterations != 0 {
+            self.count = races::teams_for(iterations, ticks);
+            self.runs = self.count;
+        }
+        // One team after another gives the same report each time, and spares the sanitizer finding one race without end.
+        if ticks.is_none() {
+            self.capacity = 1;
+        }
+        self.threads_per_team = (Config::get().threads_at(0) / self.count).max(2).min(self.thread_limit);
+        self.fibers = Some(Arc::clone(&fibers));
+        // Teams that are merged would not race.
+        history.note_asking();
+        self.share_out(history);
+        fibers.join();
+    }
+
     fn share_out(&mut self, history: &'static History) {
         let iterations = if self.region.trip_count == 0 { self.count.into() } else { self.region.trip_count };
         let (estimate, launcher, start) = (history.estimate(iterations), Launcher::current(), now());
@@ -243,7 +276,10 @@ impl League<'_> {
         let thread = Thread::initial(self.region, Some(&member));
         thread.icvs.set(self.icvs);
         placement.inspect(|&placement| thread.settle(placement));
-        thread.scope(self.body);
+        match &self.fibers {
+            None => thread.scope(self.body),
+            Some(fibers) => fibers.run_team(number, &mut || thread.scope(self.body)),
+        }
     }
 }
 

@@ -11,7 +11,8 @@
 //! | `task` | `tasks`, `depend` | The threads of the team |
 //! | `target nowait` | `target_tasks`, `depend` | Workers, helped by the thread that waits |
 //!
-//! `fork` hands work to the one `pool` of workers, and `wait` is how every thread waits.
+//! `fork` hands work to the one `pool` of workers, and `wait` is how every thread waits. `races` describes all this to
+//! ThreadSanitizer.
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
 compile_error!("ferry's CPU devices need x86-64 Linux");
@@ -25,6 +26,7 @@ mod league;
 mod loops;
 mod places;
 mod pool;
+pub mod races;
 mod schedule;
 mod sync;
 mod target_tasks;

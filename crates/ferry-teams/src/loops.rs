@@ -74,13 +74,16 @@ struct Doacross {
 
 impl Doacross {
     /// `None` for values outside the nest, which nobody waits for.
-    fn bit(&self, values: impl Iterator<Item = i64>) -> Option<(&AtomicU64, u64)> {
-        let index = self.nest.iter().zip(values).try_fold(0, |index, (dimension, value)| {
+    fn index(&self, values: impl Iterator<Item = i64>) -> Option<u64> {
+        self.nest.iter().zip(values).try_fold(0, |index, (dimension, value)| {
             let iteration =
                 u64::try_from(value.wrapping_sub(dimension.start as i64).checked_div(dimension.step)?).ok()?;
             (iteration < dimension.count).then(|| index * dimension.count + iteration)
-        })?;
-        Some((&self.posted[(index / 64) as usize], 1 << (index % 64)))
+        })
+    }
+
+    fn bit(&self, index: u64) -> (&AtomicU64, u64) {
+        (&self.posted[(index / 64) as usize], 1 << (index % 64))
     }
 }
 
@@ -107,6 +110,9 @@ impl Thread<'_> {
         let (threads, count) = (self.worksharing_threads(), iterations.count);
         if threads == 1 {
             schedule = Schedule::default();
+        } else if self.fibers().is_some() && schedule.kind != ScheduleKind::Static {
+            // The first thread to come might take all chunks, and race with nobody.
+            schedule = Schedule::new(ScheduleKind::Static, schedule.chunk.max(1).into());
         }
         let is_static = schedule.kind == ScheduleKind::Static;
         let advance = |range: &mut Range<u64>| *range = range.end..range.end.wrapping_add(count);
@@ -153,6 +159,16 @@ impl Thread<'_> {
 
     /// Waits until all earlier iterations are past their `ordered` blocks.
     pub fn begin_ordered(&self) {
+        self.await_turn();
+        self.fibers().inspect(|fibers| fibers.ordered.acquire());
+    }
+
+    pub fn end_ordered(&self) {
+        self.fibers().inspect(|fibers| fibers.ordered.release());
+        self.pass_turn();
+    }
+
+    fn await_turn(&self) {
         let Some((team, _)) = self.company(Need::Worksharing) else { return };
         match self.dispatch(|dispatch| dispatch.turn()) {
             Some(turn) => team.wait_until(|| team.shared.loops.ordered.load(Acquire) == turn),
@@ -160,7 +176,7 @@ impl Thread<'_> {
         }
     }
 
-    pub fn end_ordered(&self) {
+    fn pass_turn(&self) {
         let Some((team, _)) = self.company(Need::Worksharing) else { return };
         if let Some(turn) = self.dispatch(|dispatch| dispatch.turn().inspect(|_| dispatch.has_had_turn = true)) {
             team.shared.loops.ordered.store(turn.wrapping_add(1), Release);
@@ -171,8 +187,8 @@ impl Thread<'_> {
     /// Ends an iteration of an ordered loop, which must pass its turn on even if it had no `ordered` block.
     pub fn end_iteration(&self) {
         if self.dispatch(|dispatch| dispatch.is_ordered && !dispatch.has_had_turn) {
-            self.begin_ordered();
-            self.end_ordered();
+            self.await_turn();
+            self.pass_turn();
         }
         self.dispatch(|dispatch| (dispatch.iteration, dispatch.has_had_turn) = (dispatch.iteration + 1, false));
     }
@@ -197,21 +213,25 @@ impl Thread<'_> {
 
     /// Waits for the iteration in which the variables have the values that `value` gives for each depth.
     pub fn await_iteration(&self, value: impl Fn(usize) -> i64) {
-        self.with_iteration(value, |team, word, bit| team.wait_until(|| word.load(Acquire) & bit != 0));
+        self.with_iteration(value, |team, index, (word, bit)| {
+            team.wait_until(|| word.load(Acquire) & bit != 0);
+            self.fibers().inspect(|fibers| fibers.iteration(index).acquire());
+        });
     }
 
     pub fn post_iteration(&self, value: impl Fn(usize) -> i64) {
-        self.with_iteration(value, |team, word, bit| {
+        self.with_iteration(value, |team, index, (word, bit)| {
+            self.fibers().inspect(|fibers| fibers.iteration(index).release());
             word.fetch_or(bit, Release);
             team.signal().notify();
         });
     }
 
-    fn with_iteration(&self, value: impl Fn(usize) -> i64, body: impl FnOnce(&Team<'_>, &AtomicU64, u64)) {
+    fn with_iteration(&self, value: impl Fn(usize) -> i64, body: impl FnOnce(&Team<'_>, u64, (&AtomicU64, u64))) {
         self.dispatch(|dispatch| {
             let doacross = dispatch.doacross.as_ref()?;
-            let (word, bit) = doacross.bit((0..doacross.nest.len()).map(value))?;
-            body(self.team?, word, bit);
+            let index = doacross.index((0..doacross.nest.len()).map(value))?;
+            body(self.team?, index, doacross.bit(index));
             Some(())
         });
     }

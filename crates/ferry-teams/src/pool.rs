@@ -11,6 +11,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
+use ferry_sys::sanitizer::seeks_races;
+
 use crate::config::{Config, host};
 use crate::wait::{Cores, Signal, spin_until};
 
@@ -337,6 +339,11 @@ impl Worker {
                 }
             }
             mailbox.serve();
+        }
+        // ThreadSanitizer would report a thread that has ended by itself, and that nobody joins, as a leak.
+        if seeks_races() && is_unwanted() && self.thread.swap(0, AcqRel) != 0 {
+            // SAFETY: the swap has made this thread nobody's to join.
+            unsafe { libc::pthread_detach(libc::pthread_self()) };
         }
         mailbox.content.store(VACANT, Release);
     }

@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
+use ferry_sys::sanitizer::{Clock, hide_accesses, seeks_races, show_accesses};
+
 use crate::config::Config;
 use crate::loops::SharedLoops;
 use crate::tasks::Queue;
@@ -42,6 +44,10 @@ impl Shared {
 
     pub fn set_in_turn(&self, in_turn: bool) {
         self.in_turn.store(in_turn, Relaxed);
+    }
+
+    pub fn generation(&self) -> u32 {
+        self.generation.load(Acquire)
     }
 
     pub fn is_cancelled(&self) -> bool {
@@ -82,19 +88,31 @@ impl<'a> Thread<'a> {
     pub fn barrier(&self) -> bool {
         let Some((team, size)) = self.company(Need::Barrier) else {
             self.run_all_tasks();
+            self.follow_tasks(0);
             return false;
         };
         team.make_threads_real();
+        let generation = team.shared.generation();
+        let clock = team.fibers.as_ref().map(|fibers| fibers.barrier(generation));
+        clock.inspect(|clock| clock.release());
+        self.await_team(team, size, generation);
+        if let Some(clock) = clock {
+            clock.acquire();
+            self.follow_tasks(generation);
+        }
+        team.shared.is_cancelled()
+    }
+
+    #[inline]
+    fn await_team(&self, team: &Team<'_>, size: u32, generation: u32) {
         let shared = &team.shared;
-        let generation = shared.generation.load(Acquire);
         if shared.arrived.fetch_add(1, AcqRel) + 1 == size && !shared.is_cancelled() {
             self.run_all_tasks();
             shared.arrived.store(0, Relaxed);
             shared.turn.store(0, Relaxed);
             shared.worksharing_cancelled.store(false, Relaxed);
             shared.generation.store(generation.wrapping_add(1), Release);
-            team.signal().notify();
-            return shared.is_cancelled();
+            return team.signal().notify();
         }
         self.run_tasks_until(|| {
             let has_turn = shared.turn.load(Acquire) == self.number + 1;
@@ -107,7 +125,6 @@ impl<'a> Thread<'a> {
             }
             is_over || shared.is_cancelled()
         });
-        shared.is_cancelled()
     }
 
     /// For `ordered` in a loop that gives each thread one block, and ends in a barrier: waits until the threads of all
@@ -123,8 +140,12 @@ impl<'a> Thread<'a> {
 
     /// Says whether this thread is the one to run a `single` construct.
     pub fn single(&self) -> bool {
-        let Some((team, _)) = self.company(Need::Worksharing) else { return true };
+        let Some((team, size)) = self.company(Need::Worksharing) else { return true };
         let seen = self.loops.singles.replace(self.loops.singles.get().wrapping_add(1));
+        // The first thread to come would take them all, and race with nobody.
+        if team.fibers.is_some() {
+            return seen.wrapping_add(1) % size == self.number;
+        }
         team.shared.singles.compare_exchange(seen, seen.wrapping_add(1), AcqRel, Relaxed).is_ok()
     }
 
@@ -141,11 +162,40 @@ impl<'a> Thread<'a> {
     /// The lock under which this thread adds its result to the original: among the threads of its team, or among the
     /// teams of its league. `None` if it is alone.
     #[inline]
-    pub fn reduction_lock(&self) -> Option<&Lock> {
+    fn reduction_lock(&self) -> Option<&Lock> {
         match (self.team, self.member) {
             (Some(team), _) => (team.size_so_far() != 1).then_some(&team.shared.reduction_lock),
             (None, Some(member)) if self.level == 0 && member.league.count > 1 => Some(&member.league.reduction_lock),
             _ => None,
+        }
+    }
+
+    /// Lets this thread add its result to the original.
+    #[inline]
+    pub fn begin_reduction(&self) {
+        let Some(lock) = self.reduction_lock() else { return };
+        lock.acquire();
+        if seeks_races() {
+            self.announce_reduction(Clock::acquire, hide_accesses);
+        }
+    }
+
+    #[inline]
+    pub fn end_reduction(&self) {
+        let Some(lock) = self.reduction_lock() else { return };
+        if seeks_races() {
+            self.announce_reduction(Clock::release, show_accesses);
+        }
+        lock.release();
+    }
+
+    /// Threads take turns. Teams that did would hand that order on with their fibers, so only the first is seen at all.
+    #[cold]
+    fn announce_reduction(&self, among_threads: fn(&Clock), among_teams: fn()) {
+        match self.fibers() {
+            Some(fibers) => among_threads(&fibers.reduction),
+            None if self.team_number() != 0 => among_teams(),
+            None => {}
         }
     }
 

@@ -9,11 +9,14 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use ferry_sys::sanitizer::{Clock, seeks_races};
+
 use crate::config::Config;
 use crate::depend::{Dependence, Graph, Node};
 use crate::fork::FloatControl;
 use crate::launchers::Launcher;
 use crate::pool::{self, Job, Mailbox};
+use crate::races::{self, ChildOrder};
 use crate::wait::{Cores, lock};
 
 type Body = Box<dyn FnOnce() + Send>;
@@ -40,17 +43,24 @@ type Task = Arc<Node<Deferred>>;
 pub struct TargetTasks {
     creator: RefCell<Arc<Creator>>,
     graph: RefCell<Graph<Deferred>>,
+    /// Only under ThreadSanitizer, which must hear of a wait even if the tasks have finished by then.
+    order: RefCell<Option<Box<ChildOrder>>>,
 }
 
 /// A task that someone else orders and waits for.
-pub struct Held(Task);
+pub struct Held(Task, Option<Arc<Clock>>);
 
 impl Held {
     pub fn new(body: Body) -> Self {
-        Self(new_task(body, None))
+        if seeks_races() {
+            let (start, body) = races::apart(body);
+            return Self(new_task(body, None), Some(start));
+        }
+        Self(new_task(body, None), None)
     }
 
     pub fn release(self) {
+        self.1.inspect(|start| start.release());
         make_ready(self.0);
     }
 }
@@ -78,7 +88,7 @@ impl Creator {
 
 impl Default for TargetTasks {
     fn default() -> Self {
-        Self { creator: RefCell::new(Creator::new()), graph: RefCell::default() }
+        Self { creator: RefCell::new(Creator::new()), graph: RefCell::default(), order: RefCell::default() }
     }
 }
 
@@ -86,13 +96,16 @@ impl TargetTasks {
     /// The tasks of a parent process never finish in its child, so there they are forgotten.
     fn creator(&self) -> Arc<Creator> {
         if self.creator.borrow().process != FORKS.load(Relaxed) {
-            std::mem::forget((self.creator.replace(Creator::new()), self.graph.take()));
+            std::mem::forget((self.creator.replace(Creator::new()), self.graph.take(), self.order.take()));
         }
         Arc::clone(&self.creator.borrow())
     }
 
-    pub fn submit(&self, dependences: impl Iterator<Item = Dependence> + Clone, body: Body) {
+    pub fn submit(&self, dependences: impl Iterator<Item = Dependence> + Clone, mut body: Body) {
         let creator = self.creator();
+        if seeks_races() {
+            body = self.order.borrow_mut().get_or_insert_with(ChildOrder::new).add(dependences.clone(), body);
+        }
         creator.unfinished.fetch_add(1, Relaxed);
         let task = new_task(body, Some(creator));
         self.graph.borrow_mut().add(&task, dependences);
@@ -101,26 +114,32 @@ impl TargetTasks {
         }
     }
 
+    /// Whether [`wait`](Self::wait) has nothing to do.
     #[inline]
     pub fn are_finished(&self) -> bool {
-        self.creator.borrow().unfinished.load(Acquire) == 0
+        self.creator.borrow().unfinished.load(Acquire) == 0 && self.order.borrow().is_none()
     }
 
     pub fn wait(&self) {
         let creator = self.creator();
         creator.help_until(|| creator.unfinished.load(Acquire) == 0);
         self.graph.borrow_mut().clear();
+        self.order.take().inspect(|order| order.join());
     }
 
     /// Whether a new task with these `dependences` would have to wait.
     pub fn would_delay(&self, dependences: impl Iterator<Item = Dependence>) -> bool {
+        if let Some(order) = &*self.order.borrow() {
+            return order.may_precede(dependences);
+        }
         self.creator().unfinished.load(Acquire) != 0 && !self.graph.borrow().predecessors(dependences).is_empty()
     }
 
-    pub fn wait_for(&self, dependences: impl Iterator<Item = Dependence>) {
+    pub fn wait_for(&self, dependences: impl Iterator<Item = Dependence> + Clone) {
         let creator = self.creator();
-        let earlier = self.graph.borrow().predecessors(dependences);
+        let earlier = self.graph.borrow().predecessors(dependences.clone());
         earlier.iter().for_each(|task| creator.help_until(|| task.is_finished()));
+        self.order.borrow_mut().iter_mut().for_each(|order| order.follow(dependences.clone()));
     }
 }
 

@@ -8,7 +8,10 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use ferry_sys::sanitizer::{Clock, seeks_races};
+
 use crate::depend::{Dependence, Graph, Node};
+use crate::races::TaskOrder;
 use crate::team::Need;
 use crate::thread::{Icvs, Thread};
 use crate::wait::{Cores, Signal, lock};
@@ -25,6 +28,8 @@ pub struct Queue {
     pushes: AtomicU32,
     unfinished: AtomicU32,
     signal: &'static Signal,
+    /// Released by the tasks of even and of odd generations.
+    completed: [Clock; 2],
 }
 
 /// A `taskgroup`.
@@ -32,6 +37,7 @@ pub struct Group {
     outer: Option<Arc<Group>>,
     unfinished: AtomicU32,
     cancelled: AtomicBool,
+    completed: Clock,
     /// The front end's record of its task reductions.
     pub reductions: OnceLock<Box<dyn Any + Send + Sync>>,
 }
@@ -56,6 +62,8 @@ struct State {
     parts_left: AtomicU32,
     children: AtomicU32,
     own: Mutex<Own>,
+    /// Only under ThreadSanitizer.
+    order: Option<Box<TaskOrder>>,
 }
 
 /// What only the thread that runs the task uses.
@@ -81,11 +89,13 @@ impl Event {
 }
 
 impl Task {
-    fn new(queue: Arc<Queue>, parent: Option<Task>, is_final: bool, icvs: Icvs, group: Option<Arc<Group>>) -> Self {
+    fn new(thread: &Thread<'_>, queue: Arc<Queue>, parent: Option<Task>, is_final: bool) -> Self {
+        let group = parent.as_ref().and_then(|parent| lock(&parent.state().own).innermost_group.clone());
+        let order = seeks_races().then(|| TaskOrder::new(thread.team.map_or(0, |team| team.shared.generation())));
         let own = Mutex::new(Own { innermost_group: group.clone(), ..Own::default() });
         let depth = parent.as_ref().map_or(0, |parent| parent.state().depth + 1);
-        let (parts_left, children) = (AtomicU32::new(1), AtomicU32::new(0));
-        Self(Node::new(State { queue, parent, depth, is_final, icvs, group, parts_left, children, own }))
+        let (icvs, parts_left, children) = (thread.icvs.get(), AtomicU32::new(1), AtomicU32::new(0));
+        Self(Node::new(State { queue, parent, depth, is_final, icvs, group, parts_left, children, own, order }))
     }
 
     fn state(&self) -> &State {
@@ -113,8 +123,18 @@ impl Task {
         self.state().group.iter().flat_map(|group| group.and_outer()).any(|group| group.cancelled.load(Acquire))
     }
 
+    fn order(&self) -> Option<&TaskOrder> {
+        self.state().order.as_deref()
+    }
+
     fn finish_part(&self) {
-        let State { queue, parts_left, .. } = self.state();
+        let State { queue, parts_left, parent, group, .. } = self.state();
+        if let Some(order) = self.order() {
+            order.release_successors();
+            parent.as_ref().and_then(Self::order).inspect(|parent| parent.children.release());
+            group.as_ref().inspect(|group| group.completed.release());
+            queue.completed[order.generation as usize % 2].release();
+        }
         if parts_left.fetch_sub(1, AcqRel) == 1 {
             self.0.finish().for_each(|successor| queue.push(Self(successor)));
             self.counters().for_each(|counter| _ = counter.fetch_sub(1, Release));
@@ -126,7 +146,7 @@ impl Task {
 impl Queue {
     fn new(signal: &'static Signal) -> Arc<Self> {
         let [len, pushes, unfinished] = [0; 3].map(AtomicU32::new);
-        Arc::new(Self { ready: Mutex::default(), len, pushes, unfinished, signal })
+        Arc::new(Self { ready: Mutex::default(), len, pushes, unfinished, signal, completed: Default::default() })
     }
 
     fn push(&self, task: Task) {
@@ -161,7 +181,7 @@ impl Thread<'_> {
                 Some(team) => Arc::clone(team.shared.tasks.get_or_init(|| Queue::new(team.signal()))),
                 None => Queue::new(Signal::of(self)),
             };
-            self.task.borrow_mut().insert(Task::new(queue, None, false, Icvs::default(), None)).clone()
+            self.task.borrow_mut().insert(Task::new(self, queue, None, false)).clone()
         })
     }
 
@@ -169,9 +189,8 @@ impl Thread<'_> {
     /// [begun](Self::begin_undeferred).
     pub fn new_task(&self, is_final: bool) -> Task {
         let parent = self.running_or_implicit();
-        let (queue, group) = (Arc::clone(&parent.state().queue), lock(&parent.state().own).innermost_group.clone());
-        let is_final = is_final || parent.state().is_final;
-        Task::new(queue, Some(parent), is_final, self.icvs.get(), group)
+        let (queue, is_final) = (Arc::clone(&parent.state().queue), is_final || parent.state().is_final);
+        Task::new(self, queue, Some(parent), is_final)
     }
 
     /// `body` is told whether to run, or only to clean up because the task is cancelled.
@@ -180,6 +199,9 @@ impl Thread<'_> {
         let is_included = parent.state().is_final;
         if is_included {
             self.await_dependences(dependences.clone());
+        }
+        if let Some((order, parent)) = task.order().zip(parent.order()) {
+            order.spawn(parent, dependences.clone());
         }
         lock(own).body = Some(body);
         task.counters().for_each(|counter| _ = counter.fetch_add(1, Relaxed));
@@ -223,10 +245,15 @@ impl Thread<'_> {
     }
 
     fn execute(&self, task: &Task) {
-        if let Some(body) = self.switch_to(task) {
-            body(!self.is_task_cancelled());
-        }
-        self.end_undeferred();
+        let mut run = || {
+            if let Some(body) = self.switch_to(task) {
+                body(!self.is_task_cancelled());
+            }
+            self.end_undeferred();
+        };
+        let Some(order) = task.order() else { return run() };
+        let is_included = task.state().parent.as_ref().is_some_and(|parent| parent.state().is_final);
+        order.run(self.fibers().filter(|_| !is_included && self.company(Need::Size).is_some()), &mut run);
     }
 
     /// Runs any of the team's tasks until `done`.
@@ -250,10 +277,22 @@ impl Thread<'_> {
 
     /// Finishes the tasks of the whole team.
     pub(crate) fn run_all_tasks(&self) {
-        let own = || self.running().map(|task| Arc::clone(&task.state().queue));
-        if let Some(queue) = self.team.map_or_else(own, |team| team.shared.tasks.get().cloned()) {
+        if let Some(queue) = self.queue() {
             self.run_tasks_until(|| queue.unfinished.load(Acquire) == 0);
         }
+    }
+
+    fn queue(&self) -> Option<Arc<Queue>> {
+        let own = || self.running().map(|task| Arc::clone(&task.state().queue));
+        self.team.map_or_else(own, |team| team.shared.tasks.get().cloned())
+    }
+
+    /// Tells ThreadSanitizer that this thread has waited for the team's tasks of that `generation`.
+    pub(crate) fn follow_tasks(&self, generation: u32) {
+        seeks_races()
+            .then(|| self.queue())
+            .flatten()
+            .inspect(|queue| queue.completed[generation as usize % 2].acquire());
     }
 
     /// Ends the implicit task.
@@ -262,6 +301,7 @@ impl Thread<'_> {
         #[cold]
         fn finish(thread: &Thread<'_>) {
             thread.run_all_tasks();
+            (0..2).for_each(|generation| thread.follow_tasks(generation));
             thread.task.take().inspect(|implicit| lock(&implicit.state().own).graph = None);
         }
         if self.task.borrow().is_some() {
@@ -272,16 +312,18 @@ impl Thread<'_> {
     pub fn taskwait(&self) {
         if let Some(task) = self.running() {
             self.run_tasks_under(Some(&task), || task.state().children.load(Acquire) == 0);
+            task.order().inspect(|order| order.children.acquire());
         }
     }
 
     /// Waits for the children that a new task with these `dependences` would wait for.
-    pub fn await_dependences(&self, dependences: impl Iterator<Item = Dependence>) {
+    pub fn await_dependences(&self, dependences: impl Iterator<Item = Dependence> + Clone) {
         let Some(task) = self.running() else { return };
-        let earlier = lock(&task.state().own).graph.as_ref().map(|graph| graph.predecessors(dependences));
+        let earlier = lock(&task.state().own).graph.as_ref().map(|graph| graph.predecessors(dependences.clone()));
         for node in earlier.unwrap_or_default() {
             self.run_tasks_under(Some(&task), || node.is_finished());
         }
+        task.order().inspect(|order| order.follow(dependences));
     }
 
     pub fn taskyield(&self) {
@@ -292,14 +334,15 @@ impl Thread<'_> {
     pub fn begin_taskgroup(&self) {
         let task = self.running_or_implicit();
         let innermost = &mut lock(&task.state().own).innermost_group;
-        let (unfinished, cancelled, reductions) = Default::default();
-        *innermost = Some(Arc::new(Group { outer: innermost.take(), unfinished, cancelled, reductions }));
+        let (unfinished, cancelled, completed, reductions) = Default::default();
+        *innermost = Some(Arc::new(Group { outer: innermost.take(), unfinished, cancelled, completed, reductions }));
     }
 
     /// Waits for the innermost group's tasks and their descendants, and returns the group.
     pub fn end_taskgroup(&self) -> Option<Arc<Group>> {
         let (task, group) = (self.running()?, self.taskgroup()?);
         self.run_tasks_under(Some(&task), || group.unfinished.load(Acquire) == 0);
+        task.order().inspect(|_| group.completed.acquire());
         lock(&task.state().own).innermost_group.clone_from(&group.outer);
         Some(group)
     }

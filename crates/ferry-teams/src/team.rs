@@ -14,8 +14,11 @@
 //!
 //! Threads that run one after another become real as soon as one of them has to wait.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
+
+use ferry_sys::sanitizer::seeks_races;
 
 use crate::config::Config;
 use crate::fork::{Fork, Helpers, Work};
@@ -24,6 +27,7 @@ use crate::launchers::Launcher;
 use crate::league::Member;
 use crate::places::{Placement, ProcBind};
 use crate::pool::MAX_SEATS;
+use crate::races::FiberGroup;
 use crate::sync::Shared;
 use crate::target_tasks;
 use crate::thread::{Icvs, Thread};
@@ -89,6 +93,8 @@ pub struct Team<'a> {
     size: AtomicU32,
     fork: Fork,
     pub shared: Shared,
+    /// Only under ThreadSanitizer.
+    pub fibers: Option<Arc<FiberGroup>>,
 }
 
 impl Thread<'_> {
@@ -113,8 +119,14 @@ impl Thread<'_> {
             size: AtomicU32::new(0),
             fork: Fork::new(),
             shared: Shared::default(),
+            fibers: seeks_races().then(FiberGroup::start),
         };
-        if let Size::Open(_) = wanted { team.run_undecided() } else { team.run_decided() }
+        if let Size::Open(_) = wanted {
+            team.run_undecided()
+        } else {
+            team.run_decided()
+        }
+        team.fibers.as_ref().inspect(|fibers| fibers.join());
     }
 
     #[inline]
@@ -140,7 +152,11 @@ impl Member<'_> {
     fn size_of_team(&self, thread: &Thread<'_>, asked: Option<u32>, budget: u32) -> Size {
         let (league, cores) = (self.league, self.league.threads_per_team);
         let limit = Some(league.named_threads.min(budget)).filter(|&it| it != 0 && !self.is_adaptive.get());
-        let Some(named) = asked.or(limit) else { return Size::AtMost(cores) };
+        let Some(named) = asked.or(limit) else {
+            let choice = Choice { named: cores, cores, for_loop: false, for_region: false };
+            let is_open = league.fibers.is_some() && thread.region.trip_count != 0;
+            return if is_open { Size::Open(choice) } else { Size::AtMost(cores) };
+        };
         let is_modest = |teams: u64| named <= MODEST_TEAM && teams.saturating_mul(named.into()) <= MODEST_LAUNCH;
         // Each iteration of `distribute` may be a region of its own.
         let for_region = is_modest(self.distributed.get().max(thread.region.trip_count).max(league.count.into()));
@@ -173,9 +189,12 @@ impl Team<'_> {
 
     #[inline]
     fn decide(&self, Choice { named, cores, for_loop, for_region }: Choice, need: Need) -> u32 {
-        let in_turn = Size::InTurn { size: named, real: cores };
+        // Fibers race without running at once.
+        let (has_fibers, is_loop) = (self.fibers.is_some(), self.parent.region.trip_count != 0);
+        let in_turn = Size::InTurn { size: named, real: if has_fibers { 1 } else { cores } };
         self.start(match need {
             Need::Worksharing if for_loop => in_turn,
+            Need::Worksharing if has_fibers && is_loop => Size::InTurn { size: cores, real: 1 },
             Need::Size if for_region => in_turn,
             Need::Worksharing | Need::Size => Size::AtMost(cores),
             // An earlier team went on to share a loop or to ask for its size.
@@ -197,6 +216,11 @@ impl Team<'_> {
 
     #[inline(never)]
     fn start_several(&self, size: Size) -> u32 {
+        let size = match size {
+            // Races must show however few the cores are.
+            Size::AtMost(most) if self.fibers.is_some() => Size::Exactly(most),
+            size => size,
+        };
         let (most, real) = match size {
             Size::Exactly(size) | Size::AtMost(size) => (size, size),
             Size::InTurn { size, real } => (size, real),
@@ -229,7 +253,9 @@ impl Team<'_> {
         let is_outermost = self.parent.level == 0 && self.parent.team_count() == 1;
         let launcher = is_outermost.then(Launcher::current).inspect(|launcher| launcher.begin());
         let size = match (self.wanted, launcher) {
-            (Size::AtMost(most), Some(launcher)) => Size::AtMost((most / launcher.active(now())).max(1)),
+            (Size::AtMost(most), Some(launcher)) if self.fibers.is_none() => {
+                Size::AtMost((most / launcher.active(now())).max(1))
+            }
             (size, _) => size,
         };
         if !(is_outermost && self.run_on_host_threads(size)) {
@@ -279,11 +305,15 @@ impl Work for Team<'_> {
         if let Some((placement, policy)) = self.binding {
             thread.settle(placement.of_child(policy, number, self.size.load(Acquire).max(1)));
         }
-        thread.scope(|thread| {
+        let body = |thread: &Thread<'_>| {
             (self.body)(thread);
             if self.size(Need::End) > 1 && self.may_have_tasks && !self.shared.is_in_turn() {
                 thread.barrier();
             }
-        });
+        };
+        match &self.fibers {
+            None => thread.scope(body),
+            Some(fibers) => fibers.run_thread(number, &mut || thread.scope(body)),
+        }
     }
 }

@@ -2,14 +2,18 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+
+use ferry_sys::sanitizer::seeks_races;
 
 use crate::config::{Config, UNLIMITED, host};
 use crate::league::{Member, TeamsClauses};
 use crate::loops::Loops;
 use crate::places::{Placement, ProcBind};
 use crate::pool;
+use crate::races::{self, FiberGroup};
 use crate::schedule::Schedule;
 use crate::tasks::Task;
 use crate::team::{Need, ParallelClauses, Team};
@@ -227,7 +231,16 @@ impl Thread<'_> {
 
     #[inline]
     pub fn number(&self) -> u32 {
+        if seeks_races() {
+            races::note_thread_number();
+        }
         self.number
+    }
+
+    /// Those of its team, under ThreadSanitizer.
+    #[inline]
+    pub(crate) fn fibers(&self) -> Option<&Arc<FiberGroup>> {
+        self.team?.fibers.as_ref()
     }
 
     #[inline]

@@ -13,9 +13,11 @@ mod host;
 mod loops;
 mod parallel;
 mod routines;
+mod sanitized;
 mod task_reductions;
 mod tasks;
 
+use ferry_sys::sanitizer::seeks_races;
 pub use host::{TASK_WRAPPER, await_dependences, defer, observe_tasks, redirect_program};
 
 /// Calls an entry point of libomp. Code that imports any of them has loaded it.
@@ -49,7 +51,8 @@ use entries;
 
 fn all_entries() -> impl Iterator<Item = &'static Entry> {
     let tables = [parallel::ENTRIES, loops::ENTRIES, tasks::ENTRIES, task_reductions::ENTRIES, routines::ENTRIES];
-    tables.into_iter().chain([affinity::ENTRIES]).flatten()
+    let sanitized = if seeks_races() { sanitized::ENTRIES } else { &[] };
+    sanitized.iter().chain(tables.into_iter().chain([affinity::ENTRIES]).flatten())
 }
 
 fn entry(name: &[u8]) -> Option<&'static Entry> {

@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use ferry_libomp::{Loc, Microtask};
 use ferry_sys::call;
+use ferry_sys::sanitizer::seeks_races;
 use ferry_teams::{Cancel, Lock, ParallelClauses, ProcBind, Site, TeamsClauses, Thread};
 
 crate::entries! {
@@ -232,9 +233,15 @@ struct CriticalName {
 
 extern "C" fn __kmpc_critical(_: Loc, _: c_int, name: &CriticalName) {
     name.lock.acquire();
+    if seeks_races() {
+        ferry_teams::races::acquired_lock(std::ptr::from_ref(name).addr());
+    }
 }
 
 extern "C" fn __kmpc_end_critical(_: Loc, _: c_int, name: &CriticalName) {
+    if seeks_races() {
+        ferry_teams::races::releasing_lock(std::ptr::from_ref(name).addr());
+    }
     name.lock.release();
 }
 
@@ -242,10 +249,10 @@ extern "C" fn __kmpc_end_critical(_: Loc, _: c_int, name: &CriticalName) {
 extern "C" fn __kmpc_reduce() -> c_int {
     /// Tells compiled code to add its own result to the original, and then to end the reduction.
     const COMBINE: c_int = 1;
-    Thread::with(|thread| thread.reduction_lock().map(Lock::acquire));
+    Thread::with(|thread| thread.begin_reduction());
     COMBINE
 }
 
 extern "C" fn __kmpc_end_reduce() {
-    Thread::with(|thread| thread.reduction_lock().map(Lock::release));
+    Thread::with(|thread| thread.end_reduction());
 }

@@ -110,7 +110,7 @@ pub fn device_num(device: u32) -> *const () {
 
 const NULL_ALLOCATOR: usize = 0;
 
-fn or_default(allocator: usize) -> usize {
+pub fn or_default(allocator: usize) -> usize {
     match (allocator, Thread::with(|thread| thread.icvs.get().default_allocator)) {
         (NULL_ALLOCATOR, NULL_ALLOCATOR) => libomp!(omp_get_default_allocator()),
         (NULL_ALLOCATOR, chosen) | (chosen, _) => chosen,

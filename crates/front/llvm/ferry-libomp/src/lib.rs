@@ -132,6 +132,13 @@ entry_points! {
     omp_in_final: Ask;
     ompt_libomp_connect: unsafe extern "C" fn(*const c_void);
 
+    omp_set_lock: unsafe extern "C" fn(usize);
+    omp_unset_lock: unsafe extern "C" fn(usize);
+    omp_test_lock: unsafe extern "C" fn(usize) -> c_int;
+    omp_set_nest_lock: unsafe extern "C" fn(usize);
+    omp_unset_nest_lock: unsafe extern "C" fn(usize);
+    omp_test_nest_lock: unsafe extern "C" fn(usize) -> c_int;
+
     omp_get_proc_bind: Ask;
     omp_get_num_places: Ask;
     omp_get_place_num: Ask;

@@ -15,9 +15,10 @@ use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Once, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
 use ferry_libomp::{Dependence as Record, Loc, Task as Compiled, here};
+use ferry_sys::sanitizer::seeks_races;
 use ferry_teams::{Held, TargetTasks, Thread};
 
 use super::observer::{self, Body};
@@ -121,6 +122,8 @@ fn wait_outside_parallel() {
 struct StandIn {
     task: *mut Compiled,
     event: usize,
+    /// Only under ThreadSanitizer: Archer cannot bear the event of a task that it has not heard of yet.
+    submitted: Option<Arc<OnceLock<()>>>,
 }
 
 impl StandIn {
@@ -136,14 +139,16 @@ impl StandIn {
         // SAFETY: these are the calls that a compiler makes for a task with a `detach` clause.
         unsafe {
             let task = libomp!(__kmpc_omp_task_alloc(here(), thread, DETACHABLE, len, shared_len, release));
-            Self { task, event: libomp!(__kmpc_task_allow_completion_event(here(), thread, task)) }
+            let event = libomp!(__kmpc_task_allow_completion_event(here(), thread, task));
+            Self { task, event, submitted: seeks_races().then(Arc::default) }
         }
     }
 
     fn completed_by(&self, body: Body) -> Body {
-        let event = self.event;
+        let (event, submitted) = (self.event, self.submitted.clone());
         Box::new(move || {
             body();
+            submitted.inspect(|submitted| _ = submitted.wait());
             // SAFETY: the event lives until it is fulfilled, which any thread may do.
             unsafe { libomp!(omp_fulfill_event(event)) }
         })
@@ -159,6 +164,7 @@ impl StandIn {
             let count = list.len() as c_int;
             libomp!(__kmpc_omp_task_with_deps(here(), libomp_thread(), self.task, count, list.as_mut_ptr(), 0, none));
         }
+        self.submitted.inspect(|submitted| _ = submitted.set(()));
     }
 }
 
@@ -214,7 +220,8 @@ fn on_worker(default_device: c_int, job: impl FnOnce(c_int)) {
 }
 
 fn takes_tasks() -> bool {
-    redirect::is_complete() && HAS_TOOL.get().is_some_and(|has_tool| !has_tool())
+    // Under ThreadSanitizer the tool is Archer, and each task needs a fiber.
+    redirect::is_complete() && HAS_TOOL.get().is_some_and(|has_tool| !has_tool() || seeks_races())
 }
 
 /// Runs the `job` of an `_async` routine as a target task. Without libomp there can be no dependences, and it runs at once.
