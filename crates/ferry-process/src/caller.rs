@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::mem::ManuallyDrop;
 
 use ferry_model::{HostAddr, HostRange};
+use ferry_sys::objects;
 use ferry_sys::stack::{self, Caller};
 
 thread_local! {
@@ -17,12 +18,8 @@ thread_local! {
 const MAX_CALLERS: usize = 128;
 
 fn library() -> HostRange {
-    unsafe extern "C" {
-        /// The linker puts these at the start of the library and at the end of its code.
-        static __ehdr_start: u8;
-        static _etext: u8;
-    }
-    HostRange { begin: HostAddr::of(&raw const __ehdr_start), end: HostAddr::of(&raw const _etext) }
+    let code = objects::own_code();
+    HostRange { begin: HostAddr(code.start), end: HostAddr(code.end) }
 }
 
 /// The return address of the innermost export on this thread's stack. It takes about a microsecond.

@@ -19,7 +19,7 @@ pub mod policy;
 pub mod process;
 pub mod server;
 
-pub use ferry_setup::task_observer;
+pub use ferry_setup::{prepare_sanitizer, task_observer};
 
 /// What the routines that return a status return.
 pub const SUCCESS: std::ffi::c_int = 0;

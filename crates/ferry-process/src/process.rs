@@ -52,7 +52,7 @@ fn start(adjust: impl FnOnce(&mut Settings)) -> Process {
         settings.profile.clone().map(|options| Arc::new(Profiler::new(options, Unwinder { caller, callers })));
     let mut observers: Vec<Arc<dyn Observer>> = vec![Arc::new(Ompt { caller, host: device_count })];
     observers.extend(profiler.clone().map(|profiler| profiler as _));
-    let (runtime, log) = settings.runtime(observers);
+    let (runtime, log) = settings.runtime(observers, caller);
     // Only now, since the handlers need the runtime, and starting MPI may fork.
     // SAFETY: the handlers stay valid, because the library is never unloaded.
     unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork_in_parent), Some(after_fork_in_child)) };

@@ -9,11 +9,15 @@ use ferry_device::pool::PoolLimits;
 use ferry_device::{Backend, DeviceError};
 use ferry_inspect::Log;
 use ferry_liboffload::{LiboffloadBackend, LiboffloadOptions};
-use ferry_model::Vendor;
+use ferry_model::{HostAddr, Vendor};
 use ferry_remote::{Cluster, IsolatedBackend, IsolatedOptions, RankBackend};
+use ferry_sys::sanitizer::Sanitizer;
 
 use crate::settings::no_zero_copy;
 use crate::{DeviceKind, Settings};
+
+/// Says where the program has called into the runtime.
+type Caller = fn() -> HostAddr;
 
 impl Settings {
     /// In the order in which their devices are numbered. No driver is loaded yet, but a job of `ferry mpi` is joined.
@@ -71,15 +75,44 @@ impl Settings {
         Runtime::new(vec![backend], options, Arc::new(Observers::new(observers)))
     }
 
+    /// A sanitizer sees only its own process, so that is where its CPU devices are.
+    fn sanitized_runtime(
+        &self,
+        sanitizer: Sanitizer,
+        mut observers: Vec<Arc<dyn Observer>>,
+        caller: Caller,
+    ) -> Runtime {
+        if self.device == Some(DeviceKind::Isolated) {
+            let name = sanitizer.name();
+            ferry_inspect::print(format_args!(
+                "warning: {name} cannot see an isolated device, so CPU devices are used"
+            ));
+        }
+        let wrap = |(kind, backend): (DeviceKind, _)| {
+            if kind != DeviceKind::Cpu {
+                return backend;
+            }
+            let (backend, recorder) = ferry_sanitize::start(sanitizer, backend, caller);
+            observers.push(recorder);
+            backend
+        };
+        let chosen = self
+            .local_backends()
+            .into_iter()
+            .filter(|&(kind, _)| if self.check { kind == DeviceKind::Cpu } else { self.uses(kind) });
+        Runtime::new(chosen.map(wrap).collect(), self.core, Arc::new(Observers::new(observers)))
+    }
+
     /// The log is told of each event before the other `observers`.
-    pub fn runtime(&self, mut observers: Vec<Arc<dyn Observer>>) -> (Runtime, Arc<Log>) {
+    pub fn runtime(&self, mut observers: Vec<Arc<dyn Observer>>, caller: Caller) -> (Runtime, Arc<Log>) {
         let log = Arc::new(Log::default());
         log.set_info(self.info);
         observers.insert(0, Arc::clone(&log) as _);
-        if self.check {
-            return (self.checked_runtime(observers).with_available(self.available.clone()), log);
-        }
-        let runtime = Runtime::new(self.backends(), self.core, Arc::new(Observers::new(observers)));
+        let runtime = match Sanitizer::active() {
+            Some(sanitizer) if !Cluster::is_offered() => self.sanitized_runtime(sanitizer, observers, caller),
+            _ if self.check => self.checked_runtime(observers),
+            _ => Runtime::new(self.backends(), self.core, Arc::new(Observers::new(observers))),
+        };
         (runtime.with_available(self.available.clone()), log)
     }
 }

@@ -1,6 +1,6 @@
 //! The file from which the loader maps an image, and in which debuggers and profilers find its symbols.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::hash::BuildHasher;
 use std::io;
@@ -58,6 +58,10 @@ impl ImageFile {
         let path = files::unique_path(file.descriptor().ok_or(io::ErrorKind::NotFound)?)?;
         OPEN.fetch_add(1, Relaxed);
         Ok((Self { _file: file }, path))
+    }
+
+    pub fn is_path_of_one(path: &CStr) -> bool {
+        path.to_str().is_ok_and(|path| path.starts_with("/proc/") && path.contains("/fd/"))
     }
 
     /// Whether it should be closed once it is mapped.

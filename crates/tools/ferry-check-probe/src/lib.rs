@@ -37,8 +37,9 @@ pub fn start(
     Ok((Box::new(device::CheckedBackend(IsolatedBackend::new(twin, options))), Arc::new(observer::Probe::default())))
 }
 
+/// A sanitizer takes the checker's place.
 fn is_checked() -> bool {
-    std::env::var_os(MAILBOX_VARIABLE).is_some()
+    std::env::var_os(MAILBOX_VARIABLE).is_some() && ferry_sys::sanitizer::Sanitizer::active().is_none()
 }
 
 /// What must be told of target tasks, if `ferry check` has started the program.

@@ -43,6 +43,8 @@ kinds! {
     UseAfterFree "use after free" true "A device address is used after omp_target_free, or after its mapping has ended.",
     SwappedDevices "swapped devices" true "An address of one device, or of the host, is used as that of another.",
     StackOverflow "stack overflow" true "A kernel needs more stack than its thread has.",
+    DataRace "data race" true "Two teams, threads, tasks or copies use the same bytes with nothing to order them, and one writes.",
+    SanitizerReport "sanitizer report" true "A sanitizer reports a defect of another kind.",
     LostResult "lost result" false "What a kernel has written is dropped, and the program goes on with the old value.",
     NeverReleased "never released" false "A mapping is still there when the program ends.",
     UpdateNotMapped "update of unmapped data" false "All or a part of a target update has no effect.",
@@ -109,6 +111,8 @@ pub enum Message {
     },
     /// A part of the run goes unchecked.
     Unchecked(String),
+    /// Something that the reader of the findings should know.
+    Note(String),
     /// The construct has run for the first time.
     Region(Region),
     /// Which static variable, or which variable of `frame`, holds `address`? Answered by an `Option<(Span, String)>`.

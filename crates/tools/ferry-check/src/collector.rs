@@ -35,6 +35,7 @@ pub struct Collector {
     by_id: HashMap<(u32, usize), usize>,
     regions: Vec<Region>,
     gaps: Vec<String>,
+    notes: Vec<String>,
     programs: Vec<PathBuf>,
     /// The processes that have used a device and have not ended, with their programs.
     running: BTreeMap<u32, PathBuf>,
@@ -68,6 +69,7 @@ impl Collector {
                 }
             }
             Message::Unchecked(why) => self.gaps.extend((!self.gaps.contains(&why)).then_some(why)),
+            Message::Note(text) => self.notes.extend((!self.notes.contains(&text)).then_some(text)),
             Message::Region(region) => {
                 self.regions.extend(self.regions.iter().all(|it| it.at != region.at).then_some(region))
             }
@@ -152,7 +154,8 @@ impl Collector {
             self.gaps.push(format!("{name}, process {process}, was killed or was still running{others}"));
         }
         let with_rule = |gap: String| (gap.clone(), suppressions.accepts_gap(&gap));
-        let gaps = self.gaps.into_iter().map(with_rule).collect();
+        let gaps =
+            self.gaps.into_iter().map(with_rule).chain(self.notes.into_iter().map(|note| (note, true))).collect();
         let mut list = findings::fold(self.sightings);
         let is_openacc = |finding: &&mut Finding| finding.occasions.iter().any(|it| self.openacc.contains(&it.0));
         list.iter_mut().filter(is_openacc).for_each(Finding::reword_for_openacc);

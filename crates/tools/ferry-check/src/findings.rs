@@ -106,13 +106,21 @@ pub fn fold(sightings: Vec<Finding>) -> Vec<Finding> {
 /// What has the same data and the same remedy has the same cause, on whichever line it shows.
 fn join_lines(sightings: Vec<Finding>) -> Vec<Finding> {
     let (mut list, mut places) = (Vec::<Finding>::new(), HashMap::new());
-    for new in sightings {
-        let cause = (new.kind, new.variable.clone(), line(new.labels.last()), new.help.clone(), new.is_suppressed);
+    for mut new in sightings {
+        // A variable that races between teams does so between their threads too, and the help adds only a sentence.
+        let remedy = new.help.split(". ").next().filter(|_| new.kind == Kind::DataRace).unwrap_or(&new.help).to_owned();
+        let cause = (new.kind, new.variable.clone(), line(new.labels.last()), remedy, new.is_suppressed);
         let place = *places.entry(cause).or_insert(list.len());
         let Some(old) = list.get_mut(place) else {
             list.push(new);
             continue;
         };
+        // An access that the optimiser has moved out of its loop has only the directive's line.
+        let is_vague = |it: &Finding| it.labels.iter().take(2).any(|label| line(Some(label)) == line(it.labels.last()));
+        if new.kind == Kind::DataRace && is_vague(old) && !is_vague(&new) {
+            new.repeats = std::mem::take(&mut old.repeats);
+            std::mem::swap(old, &mut new);
+        }
         let at = new.labels.first().and_then(|label| label.at.clone());
         let mut known = old.labels.iter().filter_map(|label| label.at.as_ref()).chain(&old.repeats);
         let at = at.filter(|at| !known.any(|it| (&it.file, it.line) == (&at.file, at.line)));

@@ -49,6 +49,12 @@ impl Session {
             preloads.extend([":".as_ref(), others.as_os_str()]);
         }
         command.env("LD_PRELOAD", preloads).env(AGENT_VARIABLE, agent).env(MAILBOX_VARIABLE, &self.address);
+        // AddressSanitizer would not start behind the agent, which only passes its calls on.
+        let own =
+            command.get_envs().find(|(name, _)| *name == "ASAN_OPTIONS").and_then(|(_, value)| value.map(Into::into));
+        let mut options = own.or_else(|| std::env::var_os("ASAN_OPTIONS")).unwrap_or_default();
+        options.push(":verify_asan_link_order=0");
+        command.env("ASAN_OPTIONS", options);
         command.envs(MPI_SETTINGS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
         Ok(())
     }

@@ -10,13 +10,28 @@ use crate::debug_info::{DebugInfo, Line};
 use crate::{locals, members};
 
 /// A defect that shows in one of these is their caller's.
-const RUNTIME_LIBRARIES: [&str; 10] =
-    ["libc.", "libc-", "libc++", "ld-", "libstdc++", "libomp", "libgomp", "libgfortran", "libferry", "libm."];
+const RUNTIME_LIBRARIES: [&str; 13] = [
+    "libc.",
+    "libc-",
+    "libc++",
+    "ld-",
+    "libstdc++",
+    "libomp",
+    "libgomp",
+    "libgfortran",
+    "libferry",
+    "libm.",
+    "libclang_rt.",
+    "libasan.",
+    "libtsan.",
+];
 const SYSTEM_SOURCES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/include/c++/", "/flang-rt/"];
 
 /// A line of `/proc/PID/maps` that shows a file.
 struct Area {
     span: Span,
+    /// Whether it shows the file from its first byte.
+    is_start: bool,
     /// The device and the inode.
     file: (String, u64),
     path: String,
@@ -24,11 +39,12 @@ struct Area {
 
 fn areas(process: u32) -> Vec<Area> {
     let area = |line: &str| {
-        let [span, _, _, device, inode, path] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else { return None };
+        let [span, _, offset, device, inode, path] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else { return None };
         let (begin, end) = span.split_once('-')?;
         let span = Span { begin: usize::from_str_radix(begin, 16).ok()?, end: usize::from_str_radix(end, 16).ok()? };
         Some(Area {
             span,
+            is_start: u64::from_str_radix(offset, 16) == Ok(0),
             file: (device.into(), inode.parse().ok().filter(|&inode| inode != 0)?),
             path: path.trim().into(),
         })
@@ -67,7 +83,9 @@ impl Symbols {
         }
         let info =
             self.files.entry(area.file.clone()).or_insert_with(|| DebugInfo::read(&area.readable_path(process)?));
-        let first = areas.iter().find(|other| other.file == area.file)?;
+        // A sanitizer maps the file a second time, to read its symbols.
+        let first =
+            areas.iter().rfind(|other| other.file == area.file && other.is_start && other.span.begin <= address)?;
         info.as_ref().map(|info| (info, first.span.begin.wrapping_sub(info.start)))
     }
 

@@ -44,6 +44,11 @@ impl Control {
 }
 
 impl Cluster {
+    /// Whether this process runs under `ferry mpi`.
+    pub fn is_offered() -> bool {
+        std::env::var_os(TICKET).is_some()
+    }
+
     /// Joins the job, if this process runs under `ferry mpi`. The others wait for that, and some launchers do not let
     /// them wait long, so it is not left until a device is wanted. A job that cannot work ends here, through `lost`.
     pub fn join(lost: Lost) -> Option<Result<Arc<Self>>> {

@@ -16,6 +16,29 @@ use crate::host::HAS_THREADS;
 use crate::platform::memory::{self, address_of, pointer};
 use crate::platform::thread::KeptErrno;
 
+/// Exports each function. In a process that has a sanitizer, the checker is idle, and a call jumps straight to that one's:
+/// it judges a block by its caller.
+macro_rules! export {
+    ($($name:ident)*) => {$(
+        const _: () = {
+            #[unsafe(export_name = stringify!($name))]
+            #[unsafe(naked)]
+            unsafe extern "C" fn entry() {
+                std::arch::naked_asm!(
+                    concat!(".weak __interceptor_", stringify!($name)),
+                    concat!("mov r11, [rip + __interceptor_", stringify!($name), "@GOTPCREL]"),
+                    "test r11, r11",
+                    "jz {}",
+                    "jmp r11",
+                    sym $name,
+                )
+            }
+        };
+    )*};
+}
+
+export!(malloc calloc realloc free aligned_alloc memalign valloc posix_memalign pthread_create);
+
 /// What the checker adds to a thread's stack, for the runtime's longer way to a device.
 const MORE_STACK: usize = 256 << 10;
 
@@ -85,7 +108,6 @@ fn isolated(len: usize, caller: usize) -> Option<usize> {
     Some(heap::record_allocation(block, len, true))
 }
 
-#[unsafe(no_mangle)]
 #[unsafe(naked)]
 unsafe extern "C" fn malloc(len: usize) -> usize {
     unsafe extern "C" fn with_caller(len: usize, caller: usize) -> usize {
@@ -97,7 +119,6 @@ unsafe extern "C" fn malloc(len: usize) -> usize {
     std::arch::naked_asm!(".cfi_startproc", "mov rsi, [rsp]", "jmp {}", ".cfi_endproc", sym with_caller)
 }
 
-#[unsafe(no_mangle)]
 #[unsafe(naked)]
 unsafe extern "C" fn calloc(count: usize, size: usize) -> usize {
     unsafe extern "C" fn with_caller(count: usize, size: usize, caller: usize) -> usize {
@@ -113,25 +134,21 @@ unsafe extern "C" fn calloc(count: usize, size: usize) -> usize {
     std::arch::naked_asm!(".cfi_startproc", "mov rdx, [rsp]", "jmp {}", ".cfi_endproc", sym with_caller)
 }
 
-#[unsafe(no_mangle)]
 unsafe extern "C" fn aligned_alloc(align: usize, len: usize) -> usize {
     // SAFETY: the program's own call.
     unsafe { Hidden::AlignedAlloc.allocate(align, len, len) }
 }
 
-#[unsafe(no_mangle)]
 unsafe extern "C" fn memalign(align: usize, len: usize) -> usize {
     // SAFETY: the program's own call.
     unsafe { Hidden::Memalign.allocate(align, len, len) }
 }
 
-#[unsafe(no_mangle)]
 unsafe extern "C" fn valloc(len: usize) -> usize {
     // SAFETY: the program's own call.
     unsafe { Hidden::Valloc.allocate(len, 0, len) }
 }
 
-#[unsafe(no_mangle)]
 unsafe extern "C" fn posix_memalign(block: *mut usize, align: usize, len: usize) -> c_int {
     // SAFETY: the program's own call, which has written the address if it has succeeded.
     unsafe {
@@ -153,7 +170,6 @@ fn record_free(block: usize) -> Option<usize> {
     Some(len)
 }
 
-#[unsafe(no_mangle)]
 unsafe extern "C" fn realloc(block: usize, len: usize) -> usize {
     let old_len = record_free(block);
     // SAFETY: the program's own call.
@@ -164,7 +180,6 @@ unsafe extern "C" fn realloc(block: usize, len: usize) -> usize {
     new
 }
 
-#[unsafe(no_mangle)]
 unsafe extern "C" fn free(block: usize) {
     if block != 0 {
         record_free(block);
@@ -217,7 +232,6 @@ unsafe fn with_more_stack(settings: &libc::pthread_attr_t) -> libc::pthread_attr
     copy
 }
 
-#[unsafe(no_mangle)]
 unsafe extern "C" fn pthread_create(
     id: usize,
     settings: *const libc::pthread_attr_t,

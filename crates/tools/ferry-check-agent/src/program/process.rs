@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::Once;
 
 use ferry_check_wire::{Call, HostCall, Message, PAGE, Reply, Span};
+use ferry_sys::sanitizer::Sanitizer;
 
 use super::{actions, engine, signals};
 use crate::heap::{self, Storage};
@@ -34,6 +35,9 @@ extern "C" fn load() {
     }
     extern "C" fn at_exit(_: *mut c_void) {
         with_host(Host::finish);
+    }
+    if Sanitizer::active().is_some() {
+        return;
     }
     keys::allocate();
     // SAFETY: the library is never unloaded. An exit handler that is registered this early, and for no library, runs

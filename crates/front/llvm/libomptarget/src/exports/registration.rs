@@ -21,6 +21,7 @@ unsafe fn key(descriptor: &BinaryDescriptor) -> LibraryKey {
 pub unsafe extern "C" fn __tgt_register_lib(descriptor: Option<&'static BinaryDescriptor>) {
     let Some(descriptor) = descriptor else { return };
     ferry_libomp::forget_missing();
+    ferry_process::prepare_sanitizer(|| Some(ferry_libomp::shared_library()?.code));
     ferry_process::task_observer().into_iter().for_each(ferry_kmp::observe_tasks);
     ferry_kmp::redirect_program(ferry_ompt::connect);
     crate::process::arm_profiler();
