@@ -11,10 +11,11 @@ use ferry_process::per_thread::with_bindings;
 use ferry_process::policy::{self, Target};
 use ferry_process::process::runtime;
 use ferry_symbols::openacc;
+use ferry_sys::sanitizer::seeks_races;
 
 use crate::clauses::{Clauses, Entries, Form, Model};
 use crate::libgomp::{self, Depend};
-use crate::{device, dropped, linked, program, source};
+use crate::{device, dropped, linked, program, races, source};
 
 pub type Device = &'static Arc<Environment>;
 
@@ -127,18 +128,20 @@ pub unsafe fn run_as_task(
     // SAFETY: the call is GCC's, and the program keeps what it maps until the task has run.
     unsafe {
         match device {
-            Some(device) if flags & libgomp::NOWAIT != 0 && (launch.is_some() || !depend.is_null()) => {
+            Some(device)
+                if flags & libgomp::NOWAIT != 0 && (launch.is_some() || !depend.is_null() || seeks_races()) =>
+            {
                 let mut clauses = decode(form, entries);
                 clauses.keep_privates();
-                libgomp::task(flags, depend, move || perform(device, &mut clauses, launch, std::ptr::null_mut()));
+                races::target_task(flags, depend, move || perform(device, &mut clauses, launch, std::ptr::null_mut()));
             }
             Some(device) => {
                 if !depend.is_null() {
-                    libgomp::task(0, depend, || {});
+                    races::target_task(0, depend, || {});
                 }
                 run(device, form, entries, launch);
             }
-            None if !depend.is_null() => libgomp::task(flags, depend, || {}),
+            None if !depend.is_null() => races::target_task(flags, depend, || {}),
             None => {}
         }
     }

@@ -14,6 +14,7 @@ mod exports;
 mod libgomp;
 mod linked;
 mod program;
+mod races;
 mod source;
 
 ferry_process::entry_point!(serve);

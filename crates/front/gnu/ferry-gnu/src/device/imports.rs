@@ -52,7 +52,7 @@ pub fn replacement(name: &[u8], device: DeviceNum) -> Option<usize> {
         b"acc_on_device" => on_device as *const (),
         b"acc_on_device_h_" => on_device_fortran as *const (),
         _ if name.starts_with(b"GOMP_target") || name == b"GOACC_parallel_keyed" => refuse_nested as *const (),
-        _ => return None,
+        _ => return crate::races::replacement(name),
     };
     Some(function.expose_provenance())
 }

@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use ferry_device::{DeviceAddr, Launch, Module, Result, Setup};
 use ferry_model::{Geometry, HostAddr, Image};
+use ferry_sys::sanitizer::seeks_races;
 use ferry_teams::DeviceIcvs;
 
-use crate::libgomp;
+use crate::{libgomp, races};
 
 /// Stands for a program that has no offload code: the ELF header of a library with nothing in it.
 pub const EMPTY_IMAGE: &[u8] = &{
@@ -50,7 +51,7 @@ pub struct Loader;
 
 impl ferry_cpu::Loader for Loader {
     fn stage(&self, image: &Image<'_>, setup: Setup, folder: Option<&Path>) -> Result<Arc<dyn Module>> {
-        ferry_teams::set_host(&teams::Libgomp);
+        ferry_teams::set_host(&libgomp::Libgomp);
         if image.bytes == EMPTY_IMAGE {
             Ok(Arc::new(module::Empty))
         } else {
@@ -73,6 +74,7 @@ impl ferry_cpu::Loader for Loader {
                 Geometry { threads, .. } if launch.kernel.0 & ON_TEAMS != 0 => {
                     teams::run(device, region, words, threads[0])
                 }
+                Geometry { threads, .. } if seeks_races() => races::run_region(region, words, threads[0]),
                 Geometry { threads, .. } => libgomp::run_as_initial_thread(region, words, threads[0]),
             }
         }

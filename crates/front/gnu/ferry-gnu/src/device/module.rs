@@ -7,11 +7,12 @@ use std::ffi::{CStr, CString, c_void};
 use std::path::Path;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use ferry_cpu::ImageFile;
 use ferry_device::{DeviceAddr, DeviceError, DeviceNum, Kernel, Module, Result, Symbol};
 use ferry_model::HostAddr;
+use ferry_sys::sanitizer::Sanitizer;
 use ferry_sys::unpoisoned;
 use foldhash::HashMap;
 
@@ -26,6 +27,8 @@ const DF_1_NODELETE: u64 = 1 << 3;
 const DF_1_PIE: u64 = 1 << 27;
 /// The constructors and destructors, which have run for the host and must not run twice, and the soname.
 const DROPPED: [u64; 9] = [12, 13, 25, 26, 27, 28, 32, 33, 14];
+/// The starts of the names of the constructors and destructors with the priority that GCC keeps for sanitizers.
+const ASAN_FUNCTIONS: [&[u8]; 2] = [b"_sub_I_00099_", b"_sub_D_00099_"];
 const SYMBOL_LEN: usize = 24;
 const STB_WEAK: u8 = 2;
 
@@ -53,6 +56,9 @@ struct Copy {
     /// The address of its dynamic section, by which a tool can find a copy that exports nothing.
     dynamic: usize,
     symbols: Arc<Symbols>,
+    /// The functions that tell AddressSanitizer of its variables, and those that undo that.
+    margins: [Vec<usize>; 2],
+    has_margins: Once,
     handle: AtomicPtr<c_void>,
 }
 
@@ -73,7 +79,12 @@ pub fn stage(image: &[u8], device: DeviceNum, folder: Option<&Path>) -> Result<A
     });
     let (identity, is_fixed) = (elf.identity(), elf.is_fixed());
     let dynamic = elf.section(".dynamic").unwrap_or_default().start;
-    Ok(Arc::new(Copy { _file, path, identity, is_fixed, dynamic, symbols, handle: AtomicPtr::default() }))
+    let functions = if Sanitizer::active() == Some(Sanitizer::Address) { elf.symbols() } else { Vec::new() };
+    let margins = ASAN_FUNCTIONS.map(|start| {
+        functions.iter().filter(|it| it.name.starts_with(start)).map(|function| function.range.start).collect()
+    });
+    let (has_margins, handle) = (Once::new(), AtomicPtr::default());
+    Ok(Arc::new(Copy { _file, path, identity, is_fixed, dynamic, symbols, margins, has_margins, handle }))
 }
 
 /// The changes that make the file loadable a second time, each with its offset.
@@ -167,6 +178,13 @@ impl Copy {
         }
     }
 
+    fn call_each(&self, functions: &[usize]) {
+        for function in functions {
+            // SAFETY: the copy is bound, and these are its functions without arguments.
+            unsafe { ferry_sys::call::with_words((HostAddr(self.bias()) + *function).as_ptr(), &[]) };
+        }
+    }
+
     fn find(&self, name: &CStr) -> Option<HostAddr> {
         if name == c"_DYNAMIC" {
             return Some(HostAddr(self.bias()) + self.dynamic);
@@ -191,10 +209,12 @@ impl Module for Copy {
             }
         }
         if self.is_fixed && self.bias() != 0 {
-            let what = "the executable has a fixed address, and that is taken in the device's process";
+            let what = "the executable has a fixed address, so a device cannot load it a second time";
             return Err(DeviceError::with_help(what, "build it with -fPIE -pie"));
         }
-        bind(&self.symbols, self.bias())
+        bind(&self.symbols, self.bias())?;
+        self.has_margins.call_once(|| self.call_each(&self.margins[0]));
+        Ok(())
     }
 
     fn variable(&self, name: &CStr) -> Result<Option<Symbol>> {
@@ -211,6 +231,9 @@ impl Module for Copy {
 
 impl Drop for Copy {
     fn drop(&mut self) {
+        if self.has_margins.is_completed() {
+            self.call_each(&self.margins[1]);
+        }
         unpoisoned(LOADED.lock()).retain(|(symbols, _)| !Arc::ptr_eq(symbols, &self.symbols));
         let handle = *self.handle.get_mut();
         if !handle.is_null() {

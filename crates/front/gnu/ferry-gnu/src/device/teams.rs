@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_uint};
 
 use ferry_model::HostAddr;
-use ferry_teams::{DeviceIcvs, Host, Icvs, ParallelClauses, ProcBind, Region, Site, TeamsClauses, Thread};
+use ferry_teams::{DeviceIcvs, Icvs, ParallelClauses, ProcBind, Region, Site, TeamsClauses, Thread};
 
 use crate::libgomp;
 
@@ -117,37 +117,4 @@ pub fn allows(name: &[u8]) -> bool {
     let is_openmp = name.starts_with(b"GOMP_") || name.starts_with(b"omp_");
     let is_teamless = TEAMLESS.iter().any(|start| name.starts_with(start));
     !is_openmp || is_teamless || replacement(name).is_some()
-}
-
-/// What the engine asks of libgomp.
-pub struct Libgomp;
-
-impl Host for Libgomp {
-    fn places(&self) -> Vec<Vec<usize>> {
-        let count = if libgomp::ask(c"omp_get_proc_bind") == 0 { 0 } else { libgomp::ask(c"omp_get_num_places") };
-        (0..count).map(libgomp::processors_of).collect()
-    }
-
-    fn place(&self) -> Option<u32> {
-        libgomp::ask(c"omp_get_place_num").try_into().ok()
-    }
-
-    /// `OMP_STACKSIZE` counts kibibytes, unless it has a unit.
-    fn stack_size(&self) -> usize {
-        let text = std::env::var("OMP_STACKSIZE").unwrap_or_default().trim().to_lowercase();
-        let shift = text.chars().last().and_then(|unit| "bkmg".find(unit)).map_or(10, |power| 10 * power);
-        text.trim_end_matches(char::is_alphabetic)
-            .trim()
-            .parse()
-            .map_or(0, |size: usize| size.saturating_mul(1 << shift))
-    }
-
-    /// A program that is served here cannot change them.
-    fn teams_icvs(&self) -> (u32, u32) {
-        static ICVS: std::sync::LazyLock<[u32; 2]> = std::sync::LazyLock::new(|| {
-            ["OMP_NUM_TEAMS", "OMP_TEAMS_THREAD_LIMIT"]
-                .map(|name| std::env::var(name).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0))
-        });
-        (*ICVS).into()
-    }
 }

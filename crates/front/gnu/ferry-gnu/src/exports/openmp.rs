@@ -12,7 +12,7 @@ use ferry_process::{copies, memory};
 use crate::clauses::{Entries, Form, Model};
 use crate::construct::{self, Launch};
 use crate::libgomp::{self, Depend, HOST_FALLBACK, Region};
-use crate::program;
+use crate::{program, races};
 
 /// In a construct, and as GCC 15 has `omp_default_device`.
 const DEFAULT_DEVICE: [c_int; 2] = [-1, -5];
@@ -165,7 +165,7 @@ unsafe fn after(count: c_int, objects: *const DependObject) -> Option<copies::De
     let list = Vec::from_iter([0, count, 0, 0, 0].into_iter().chain(addresses));
     let depend = move || if count == 0 { std::ptr::null() } else { list.as_ptr() };
     // SAFETY: the list is in libgomp's encoding, and the copy owns all that it uses.
-    Some(Box::new(move |copy| unsafe { libgomp::task(libgomp::NOWAIT, depend(), copy) }))
+    Some(Box::new(move |copy| unsafe { races::target_task(libgomp::NOWAIT, depend(), copy) }))
         .filter(|_| count != 0)
         .map(|it| it as _)
 }

@@ -17,6 +17,7 @@ use ferry_model::{Convention, Entry, EntryKind, HostAddr, HostRange, Image, Item
 use ferry_process::{policy, process};
 use ferry_setup::DeviceKind;
 use ferry_sys::files::MappedFiles;
+use ferry_sys::sanitizer::Sanitizer;
 use ferry_sys::{objects, unpoisoned};
 
 use crate::{device, source};
@@ -112,6 +113,7 @@ pub fn refresh() {
     // SAFETY: the callback's argument is the word that it expects.
     unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut changes).cast()) };
     if CHANGES.load(Acquire) != changes {
+        crate::races::wrap_host_calls();
         rescan(changes);
     }
 }
@@ -271,7 +273,8 @@ fn holding<T>(sorted: &[T], range: impl Fn(&T) -> HostRange, address: HostAddr) 
 fn start(is_fixed: bool) {
     ferry_cpu::set_loader(&device::Loader);
     process::start_with(|settings| {
-        if is_fixed && settings.device.is_none_or(|kind| kind == DeviceKind::Cpu) {
+        // A sanitizer sees only its own process.
+        if is_fixed && Sanitizer::active().is_none() && settings.device.is_none_or(|kind| kind == DeviceKind::Cpu) {
             settings.device = Some(DeviceKind::Isolated);
         }
     });
