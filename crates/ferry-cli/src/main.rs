@@ -17,6 +17,7 @@ mod profile;
 mod program;
 mod report;
 mod run;
+mod sanitize;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -58,6 +59,7 @@ enum Command {
     ///
     /// Build with -g, and with clang or Flang for x86_64-pc-linux-gnu. The findings go to standard error when the program
     /// ends. The status is 23 if there is an error among them, 24 if a part went unchecked, and else the program's own.
+    /// For races, build with $(ferry flags --sanitize thread): the sanitizer's reports then become the findings.
     Check(check::Arguments),
     /// Run a program, and show where its time and bytes go, and which transfers are wasted
     ///
@@ -78,14 +80,10 @@ enum Command {
     },
     #[command(name = handover::PROBE, hide = true)]
     Probe { program: PathBuf },
-    /// Print the flags that link a program against ferry
+    /// Print the flags that link a program against ferry, or build it for a sanitizer
     ///
     /// Such a program needs neither `ferry run` nor LLVM's libomptarget: clang -fopenmp ... $(ferry flags)
-    Flags {
-        /// Add what flang needs for CPU devices; pass these when compiling too, for faster loops
-        #[arg(long)]
-        fortran: bool,
-    },
+    Flags(flags::Arguments),
     /// Emit the host side of an offload program as LLVM IR, from a description of its constructs
     ///
     /// Each construct becomes a C function that takes the addresses of its parameters. Compile the IR with clang,
@@ -111,7 +109,7 @@ fn main() -> ExitCode {
         Command::Libdir => libdir::unpack().map(|folder| format!("{}\n", folder.display())),
         Command::Devices { program } => devices::describe(program.as_deref()),
         Command::Probe { program } => Ok(handover::probe_text(&program)),
-        Command::Flags { fortran } => flags::text(fortran),
+        Command::Flags(arguments) => arguments.run(),
         Command::Install { prefix } => install::install(&prefix, Arguments::command()),
         Command::Lower(arguments) => arguments.run(),
     };

@@ -68,6 +68,12 @@ impl Arguments {
             "{} was built by GCC, whose regions ferry cannot run on other ranks; use `ferry run`",
             program.display()
         );
+        if let Some(sanitizer) = crate::sanitize::of_kernels(program) {
+            let (name, sanitizer) = (program.display(), sanitizer.name());
+            anyhow::bail!(
+                "{name} is built for {sanitizer}, which cannot follow kernels to other ranks; use `ferry run`"
+            );
+        }
         if let Some(ranks) = self.ranks {
             ensure!(!launcher::is_under_mpirun(), "-n would start mpirun inside an MPI job; leave it out");
             return Err(self.become_mpirun(ranks));

@@ -15,7 +15,7 @@ use ferry_setup::Settings;
 use rustix::fs::Mode;
 
 use crate::program::{self, Linkage, NeededLibrary};
-use crate::{devices, fail, handover, launcher, libdir};
+use crate::{devices, fail, handover, launcher, libdir, sanitize};
 
 /// The statuses that `env` and shells use.
 pub const CANNOT_RUN: u8 = 126;
@@ -164,6 +164,7 @@ pub fn on_ferry(
     if libraries.iter().any(NeededLibrary::is_libgomp) || !libraries.iter().any(NeededLibrary::is_libomptarget) {
         preload_gnu(&mut command, &libdir);
     }
+    sanitize::prepare(&mut command, program, &libraries)?;
     Ok(command)
 }
 
