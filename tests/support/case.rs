@@ -62,7 +62,8 @@ impl Case {
         let only = |name: &str| {
             let mut applies = true;
             let lines = self.text.lines().map(|line| {
-                applies = line.strip_prefix("// run: ").map_or(applies, |section| section == name);
+                let section = line.strip_prefix("// run: ").or_else(|| line.strip_prefix("! run: "));
+                applies = section.map_or(applies, |section| section == name);
                 if applies { line } else { "" }
             });
             Self { source: self.source.clone(), text: lines.collect::<Vec<_>>().join("\n") }

@@ -8,7 +8,7 @@ use ferry_tests::nvidia::Toolchain;
 use ferry_tests::toolchain::{Llvm, tested_versions};
 use ferry_tests::{cargo, output, root, target_folder};
 
-const PACKAGES: [&str; 14] = [
+const PACKAGES: [&str; 15] = [
     "gdb",
     "linux-perf",
     "valgrind",
@@ -17,6 +17,7 @@ const PACKAGES: [&str; 14] = [
     "g++",
     "gfortran",
     "flang-22",
+    "libclang-rt-22-dev",
     "libopenmpi-dev",
     "cmake",
     "make",

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ferry_tests::toolchain::{Llvm, NEWEST};
 use ferry_tests::{clean_command, ferry, output};
 use tempfile::TempDir;
@@ -235,6 +235,14 @@ fn cmake_and_pkg_config_build_programs_that_run_by_themselves() -> Result<()> {
     output(configure.arg("-S").arg(project()).arg("-B").arg(&build))?;
     output(Command::new("cmake").arg("--build").arg(&build))?;
 
+    for sanitizer in ["thread", "address"] {
+        let build = machine.path(sanitizer);
+        output(configure.arg("-B").arg(&build).arg(format!("-DFERRY_SANITIZE={sanitizer}")))?;
+        output(Command::new("cmake").arg("--build").arg(&build).args(["--target", "in_c"]))?;
+        let checked = Command::new(prefix.join("bin/ferry")).arg("check").arg(build.join("in_c")).output()?;
+        let said = String::from_utf8_lossy(&checked.stderr).to_lowercase();
+        ensure!(checked.status.success() && said.contains(&format!("{sanitizer}sanitizer has judged")), "{said}");
+    }
     for (compiler, package, source) in [(&clang, "ferry", "in_c.c"), (&flang, "ferry-fortran", "in_fortran.f90")] {
         let mut ask = Command::new("pkg-config");
         let flags =
