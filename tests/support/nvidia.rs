@@ -116,8 +116,16 @@ fn built_once(compiler: &mut Command, source: &Path) -> Result<PathBuf> {
     if !program.exists() {
         fs::create_dir_all(&kept)?;
         let scratch = tempfile::tempdir_in(&kept)?;
-        output(compiler.args(["-o", "program"]).current_dir(&scratch))?;
-        fs::rename(scratch.path().join("program"), &program)?;
+        let built = scratch.path().join("program");
+        compiler.args(["-o", "program"]).current_dir(&scratch);
+        // In some runs clang 19 makes a plain function of the kernel for the constructors or the destructors.
+        for _ in 0..20 {
+            output(compiler)?;
+            if !String::from_utf8_lossy(&fs::read(&built)?).contains(".func nvptx$device$") {
+                break;
+            }
+        }
+        fs::rename(built, &program)?;
     }
     Ok(program)
 }
