@@ -25,6 +25,8 @@ use anyhow::{Result, ensure};
 use crate::toolchain::Llvm;
 use crate::{LOOPBACK_MPI, clean_command, ferry, libdir, output, shell_status};
 
+/// What `ferry run` says when it leaves a program to another runtime.
+pub const HANDED_OVER: &str = "running on LLVM's runtime";
 const TIME_LIMIT_SECONDS: &str = "120";
 
 #[derive(Clone)]
@@ -136,6 +138,7 @@ impl Case {
         let (out, errors) = (String::from_utf8_lossy(&done.stdout), String::from_utf8_lossy(&done.stderr));
         let expected = self.setting("exit").first().map_or(Ok(0), |status| status.parse())?;
         ensure!(status == expected, "status {status}, not {expected}:\n{out}{errors}");
+        ensure!(!errors.contains(HANDED_OVER), "{errors}");
 
         let has = |text: &str| errors.to_lowercase().contains(&text.to_lowercase());
         for text in self.expected_texts() {

@@ -14,6 +14,8 @@ use crate::program::{ABORTED, Outcome};
 use crate::trial;
 
 pub const GFX90A: &str = "--offload-arch=gfx90a";
+/// With a kind of device named, nothing is left to LLVM's runtime.
+const ON_AMD: [&str; 3] = ["run", "--device", "amd"];
 
 /// A built program, with the stand-in beside it.
 pub struct AmdProgram(TempDir);
@@ -105,15 +107,15 @@ fn devices_are_named_and_picked() -> Result<()> {
     let program = AmdProgram::build(&[GFX90A])?;
     let parts = ["image 0: AMD GPU code", "device 1: AMDGPU-", "runs image 0, back end liboffload (", ".so.22.1)"];
     program.run(&mut program.ferry(&["devices"]))?.expect(0, &parts)?;
-    program.run(program.ferry(&["run"]).env("OMP_AVAILABLE_DEVICES", "vendor(amd)"))?.expect(0, &["right"])?;
+    program.run(program.ferry(&ON_AMD).env("OMP_AVAILABLE_DEVICES", "vendor(amd)"))?.expect(0, &["right"])?;
     let other = ["Stand-in AMD GPU is gfx942", "an image for gfx90a", "--offload-arch=gfx942"];
     program.run(program.ferry(&["devices"]).env("STAND_IN_AMD", "gfx942"))?.expect(0, &other).map(drop)
 }
 
 fn unified_memory_needs_xnack() -> Result<()> {
     let program = AmdProgram::build(&[GFX90A, "-DUNIFIED"])?;
-    program.run(program.ferry(&["run"]).env("HSA_XNACK", "1"))?.expect(0, &["right"])?;
-    program.run(&mut program.ferry(&["run"]))?.expect(ABORTED, &["cannot reach host memory"]).map(drop)
+    program.run(program.ferry(&ON_AMD).env("HSA_XNACK", "1"))?.expect(0, &["right"])?;
+    program.run(&mut program.ferry(&ON_AMD))?.expect(ABORTED, &["cannot reach host memory"]).map(drop)
 }
 
 pub fn trials() -> Vec<Trial> {
