@@ -1,6 +1,5 @@
 //! `ferry devices`: the devices that there are, and which of them can run a program.
 
-use std::cmp::Reverse;
 use std::fmt::Write;
 use std::path::Path;
 use std::sync::Arc;
@@ -11,7 +10,7 @@ use ferry_gpu::machine;
 use ferry_model::{Image, Vendor};
 use ferry_setup::{Settings, Traits};
 
-use crate::handover::{self, explain};
+use crate::handover::{self, best_image, explain};
 use crate::images;
 use crate::program::{self, Linkage};
 
@@ -44,7 +43,9 @@ impl Survey {
             for device in backend.devices().map_err(|error| survey.failed.push((vendor, error))).into_iter().flatten() {
                 match best_image(&*device, images) {
                     Ok(image) => usable.push(Some(Found { device, vendor, image })),
-                    Err(reasons) => survey.unused.push((device, reasons)),
+                    Err(reasons) => {
+                        survey.unused.push((device, Vec::from_iter(reasons.iter().map(explain)).join("; ")))
+                    }
                 }
             }
         }
@@ -75,18 +76,6 @@ impl Survey {
                 .try_for_each(|file| writeln!(text, "no back end: {vendor} GPU at {}: {why}", file.display()))?;
         }
         Ok(())
-    }
-}
-
-/// The index of the image that suits `device` best, or why each one does not.
-fn best_image(device: &dyn Device, images: &[Image<'_>]) -> Result<usize, String> {
-    let fits = Vec::from_iter(
-        images.iter().map(|image| device.fit(image).and_then(|rank| device.examine(image).map(|()| rank))),
-    );
-    match fits.iter().zip(0..).filter_map(|(fit, index)| Some((*fit.as_ref().ok()?, Reverse(index)))).max() {
-        Some((_, Reverse(best))) => Ok(best),
-        None if images.is_empty() => Ok(0),
-        None => Err(Vec::from_iter(fits.iter().filter_map(|fit| fit.as_ref().err()).map(explain)).join("; ")),
     }
 }
 
@@ -141,7 +130,7 @@ fn compare(text: &mut String, mut settings: Settings, path: &Path) -> Result<()>
         writeln!(text, "image 0: the file itself, since GCC's regions run from a copy of it")?;
     }
     let program = handover::Program::new(path);
-    program.apply_to(&mut settings);
+    program.describe_to(&mut settings);
     let mut survey = Survey::of(&settings, settings.backends(), &images);
     for (number, Found { device, image, .. }) in survey.used.iter().enumerate() {
         write!(text, "device {number}: {} ({}) runs image {image}", device.info().uid, device.info().name)?;

@@ -1,5 +1,6 @@
 //! Leaves a program to LLVM's runtime when the machine has a GPU for it that ferry cannot drive.
 
+use std::cmp::Reverse;
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::process::CommandExt;
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
-use ferry_device::{Cause, DeviceError};
+use ferry_device::{Cause, Device, DeviceError};
 use ferry_gpu::{Linked, Llvm};
 use ferry_inspect::Info;
 use ferry_model::Image;
@@ -19,20 +20,28 @@ use crate::program::{self, Linkage, NeededLibrary};
 
 /// The hidden command that prints what [`Program::lost_gpu`] finds.
 pub const PROBE: &str = "probe";
+/// With it, a program adds calls of its own to LLVM's RPC server.
+const REGISTER_CALLBACK: &str = "__tgt_register_rpc_callback";
 /// Every folder of ferry's libraries has it.
 const MARK: &str = "libferry_check_agent.so";
 
-/// A program as it would run without ferry.
+/// A program, and the libraries that it is linked with.
 pub struct Program {
     path: PathBuf,
     libraries: Vec<NeededLibrary>,
 }
 
 impl Program {
+    /// As it would run without ferry.
     pub fn new(path: &Path) -> Self {
         let loader = Linkage::of(path).and_then(|linkage| linkage.loader);
         let libraries = loader.map(|loader| program::libraries(&loader, path, &without_ferry(path)));
-        Self { path: path.to_owned(), libraries: libraries.unwrap_or_default() }
+        Self::with_libraries(path, libraries.unwrap_or_default())
+    }
+
+    /// For a caller that has asked the loader already. Whose libomptarget is among the `libraries` does not matter.
+    pub fn with_libraries(path: &Path, libraries: Vec<NeededLibrary>) -> Self {
+        Self { path: path.to_owned(), libraries }
     }
 
     /// Has `settings` look for LLVM where this program would.
@@ -41,37 +50,49 @@ impl Program {
         settings.cuda.llvm.linked = Some(Box::leak(Box::new(Linked::new(sonames, self.library_files()))));
     }
 
+    /// As [`apply_to`](Self::apply_to), for `settings` whose devices will examine its images.
+    pub fn describe_to(&self, settings: &mut Settings) {
+        self.apply_to(settings);
+        settings.cuda.has_rpc_callback = self.files().any(|file| program::imports(file, REGISTER_CALLBACK));
+    }
+
+    fn files(&self) -> impl Iterator<Item = &Path> {
+        self.library_files().chain([&*self.path])
+    }
+
     fn library_files(&self) -> impl Iterator<Item = &Path> {
         self.libraries.iter().filter_map(|library| library.path.as_deref())
     }
 
-    /// Shows `look` the program's images, and its libraries', for the GPUs that `settings` leave to ferry's choice.
-    fn with_gpu_images<T>(&self, settings: &Settings, look: impl FnOnce(&[Image<'_>]) -> T) -> T {
+    /// Shows `look` the images in each of the program's files, for the GPUs that `settings` leave to ferry's choice.
+    fn with_gpu_images<T>(&self, settings: &Settings, look: impl FnOnce(&[Vec<Image<'_>>]) -> T) -> T {
         let is_disabled =
             std::env::var("OMP_TARGET_OFFLOAD").is_ok_and(|it| it.trim().eq_ignore_ascii_case("disabled"));
         if is_disabled || settings.device.is_some() || !self.libraries.iter().any(NeededLibrary::is_libomptarget) {
             return look(&[]);
         }
-        let files = self.library_files().chain([&*self.path]).flat_map(File::open).map(ReadCache::new);
+        let files = self.files().flat_map(File::open).map(ReadCache::new);
         let files = Vec::from_iter(files.filter(|file| images::has_entries(file)));
-        let images = files.iter().flat_map(images::in_file).flatten();
         let is_wanted = |vendor| settings.available.as_ref().is_none_or(|selector| selector.may_pick(vendor));
-        look(&Vec::from_iter(images.filter(|image| image.vendor().is_some_and(is_wanted))))
+        let mut images = Vec::from_iter(files.iter().flat_map(images::in_file));
+        images.iter_mut().for_each(|images| images.retain(|image| image.vendor().is_some_and(is_wanted)));
+        images.retain(|images| !images.is_empty());
+        look(&images)
     }
 
-    /// Why ferry cannot drive a GPU that the program has an image for. This loads drivers.
+    /// Why ferry cannot drive a GPU that the program has an image for. This loads drivers, and compiles bitcode.
     fn lost_gpu(&self, settings: &Settings) -> Option<String> {
-        self.with_gpu_images(settings, |images| {
+        self.with_gpu_images(settings, |files| {
             settings.backends().into_iter().find_map(|backend| {
-                let images = Vec::from_iter(images.iter().filter(|image| backend.claims(image)));
-                let vendor = images.first()?.vendor()?;
+                let vendor = files.iter().flatten().find(|image| backend.claims(image))?.vendor()?;
                 let why = match backend.devices() {
                     Err(error) => Some(error).filter(|error| error.cause() != Cause::Absent),
-                    Ok(devices) => devices.iter().find_map(|device| {
-                        let refusals =
-                            images.iter().map(|image| device.fit(image).and_then(|_| device.examine(image)).err());
-                        refusals.collect::<Option<Vec<_>>>()?.into_iter().find(|it| it.cause() == Cause::Unsupported)
-                    }),
+                    // Each file has kernels of its own, so one that cannot run is enough.
+                    Ok(devices) => devices
+                        .iter()
+                        .flat_map(|device| files.iter().filter_map(|images| best_image(&**device, images).err()))
+                        .flatten()
+                        .find(|refusal| refusal.cause() == Cause::Unsupported),
                 };
                 Some(format!("cannot drive the {vendor} GPU: {}", explain(&why?)))
             })
@@ -102,7 +123,8 @@ impl Program {
             command.env("LIBOMPTARGET_INFO", (settings.info - Info::LLVM).bits().to_string());
         }
         let is_llvms = |library: &&NeededLibrary| library.path.as_deref().is_some_and(|path| !is_ferrys(path));
-        let mut runtimes = self.libraries.iter().filter(|library| library.is_libomptarget());
+        let bare = Self::new(&self.path);
+        let mut runtimes = bare.libraries.iter().filter(|library| library.is_libomptarget());
         // One that was linked with ferry binds to a library that is loaded first.
         if let Some(NeededLibrary { soname, .. }) = runtimes.find(|library| !is_llvms(library)) {
             let preloads = [runtime_of(settings.cuda.llvm, soname)?].into_iter().chain(not_ferrys("LD_PRELOAD"));
@@ -115,8 +137,18 @@ impl Program {
 /// What the [`PROBE`] command prints.
 pub fn probe_text(path: &Path) -> String {
     let (mut settings, program) = (Settings::read(|name| std::env::var_os(name)).0, Program::new(path));
-    program.apply_to(&mut settings);
+    program.describe_to(&mut settings);
     program.lost_gpu(&settings).map(|why| format!("\0{why}")).unwrap_or_default()
+}
+
+/// The index of the image that a program would load on `device`, or why it would fail to. With no `images` it is zero.
+pub fn best_image(device: &dyn Device, images: &[Image<'_>]) -> Result<usize, Vec<DeviceError>> {
+    let fits = Vec::from_iter(images.iter().map(|image| device.fit(image)));
+    match fits.iter().zip(0..).filter_map(|(fit, index)| Some((*fit.as_ref().ok()?, Reverse(index)))).max() {
+        Some((_, Reverse(best))) => device.examine(&images[best]).map(|()| best).map_err(|error| vec![error]),
+        None if images.is_empty() => Ok(0),
+        None => Err(fits.into_iter().filter_map(Result::err).collect()),
+    }
 }
 
 pub fn explain(error: &DeviceError) -> String {

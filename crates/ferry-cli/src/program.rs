@@ -38,6 +38,13 @@ pub fn uses_mpi(program: &Path) -> bool {
     elf.is_ok_and(|elf| elf.dynamic_symbols().any(|symbol| symbol.name().is_ok_and(starts_mpi)))
 }
 
+/// Whether a program or a library may call the function `name` of another.
+pub fn imports(file: &Path, name: &str) -> bool {
+    let Ok(bytes) = File::open(file).map(ReadCache::new) else { return false };
+    let elf = ElfFile64::<LittleEndian, _>::parse(&bytes);
+    elf.is_ok_and(|elf| elf.dynamic_symbols().any(|symbol| symbol.is_undefined() && symbol.name() == Ok(name)))
+}
+
 /// How a program gets its offload runtime.
 pub struct Linkage {
     /// The dynamic loader that the program names, if it is glibc's. Asked for a listing, another would run the program.

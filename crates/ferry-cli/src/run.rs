@@ -75,13 +75,14 @@ impl Arguments {
             ("FERRY_ZERO_COPY", self.zero_copy.then(|| "on".into())),
             ("LIBOMPTARGET_INFO", self.info),
         ];
-        let mut variables = Vec::from_iter(options.into_iter().filter_map(|(name, value)| Some((name, value?))));
+        let variables = Vec::from_iter(options.into_iter().filter_map(|(name, value)| Some((name, value?))));
         // The program will warn of a setting that cannot be read.
         let (mut settings, _) = Settings::read(|name| {
             let option = variables.iter().find(|(known, _)| *known == name);
             option.map(|(_, value)| value.into()).or_else(|| std::env::var_os(name))
         });
-        let bare = handover::Program::new(program);
+        let (mut command, libraries) = on_ferry_with_libraries(program, &self.command, variables)?;
+        let bare = handover::Program::with_libraries(program, libraries);
         bare.apply_to(&mut settings);
         if let Some(why) = bare.probe(&settings)? {
             ensure!(
@@ -97,9 +98,9 @@ impl Arguments {
         if (self.device_per_rank || settings.device_per_rank)
             && let Some(device) = device_of_rank(program, &settings)?
         {
-            variables.push(("OMP_DEFAULT_DEVICE", device.to_string()));
+            command.env("OMP_DEFAULT_DEVICE", device.to_string());
         }
-        on_ferry(program, &self.command, variables)
+        Ok(command)
     }
 }
 
@@ -128,6 +129,15 @@ pub fn on_ferry(
     words: &[OsString],
     variables: impl IntoIterator<Item = (&'static str, String)>,
 ) -> Result<Command> {
+    on_ferry_with_libraries(program, words, variables).map(|(command, _)| command)
+}
+
+/// Listing a program's libraries takes a process, so the list is passed on.
+fn on_ferry_with_libraries(
+    program: &Path,
+    words: &[OsString],
+    variables: impl IntoIterator<Item = (&'static str, String)>,
+) -> Result<(Command, Vec<NeededLibrary>)> {
     let mut command = Command::new(program);
     command.arg0(&words[0]).args(&words[1..]).envs(variables);
     let libdir = libdir::unpack()?;
@@ -165,7 +175,7 @@ pub fn on_ferry(
         preload_gnu(&mut command, &libdir);
     }
     sanitize::prepare(&mut command, program, &libraries)?;
-    Ok(command)
+    Ok((command, libraries))
 }
 
 /// Only code that was linked with libgomp binds to this library, and until then it does nothing.

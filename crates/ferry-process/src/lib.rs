@@ -24,3 +24,4 @@ pub use ferry_setup::{prepare_sanitizer, task_observer};
 /// What the routines that return a status return.
 pub const SUCCESS: std::ffi::c_int = 0;
 pub const FAILURE: std::ffi::c_int = -1;
+pub use ferry_setup::{RpcCallback, add_rpc_callback};

@@ -10,6 +10,7 @@ mod settings;
 
 pub use ferry_check_probe::task_observer;
 pub use ferry_core::Traits;
+pub use ferry_liboffload::{RpcCallback, add_rpc_callback};
 pub use ferry_sanitize::prepare as prepare_sanitizer;
 pub use serve::serve;
 pub use settings::{DefaultDevice, DeviceKind, Settings};

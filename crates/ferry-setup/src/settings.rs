@@ -181,6 +181,7 @@ fn cuda_options(read: &mut Reader<'_>, copy_threads: Option<usize>) -> CudaOptio
     let pins = |text: &str| if text == "mandatory" { Some(true) } else { reader::parse_switch(text) };
     let named = read.path("FERRY_LLVM").filter(|_| ferry_gpu::trusts_environment());
     CudaOptions {
+        has_rpc_callback: false,
         llvm: Llvm { named: named.map(|folder| &*Box::<Path>::leak(folder.into())), linked: None },
         geometry: GeometryOptions { max_teams, max_threads, min_threads, reuse_blocks },
         shared_bytes: read.size("LIBOMPTARGET_SHARED_MEMORY_SIZE").map_or(0, |it| it.min(C_INT_MAX) as u32),

@@ -9,7 +9,7 @@
 #define LIBC __clang_major__
 #endif
 
-enum { RPC_EXIT = 1, RPC_WRITE = 2, RPC_PUTS = 5, RPC_FOPEN = 8, RPC_ABORT = 13, RPC_FFLUSH = 19, RPC_PRINTF = 21 };
+enum { RPC_EXIT = 1, RPC_WRITE = 2, RPC_PUTS = 5, RPC_ABORT = 13, RPC_FFLUSH = 19, RPC_PRINTF = 21, RPC_UNKNOWN = 99 };
 
 // Or the host would pass its own to each kernel that names them.
 #pragma omp declare target(stdout, stderr)
@@ -184,10 +184,12 @@ INLINE void gpu_leave(int number, int status) {
 #define fputs gpu_fputs
 #define puts gpu_puts
 #define fflush(stream) gpu_request(RPC_FFLUSH, (uint64_t)(stream))
-#define fopen(...) gpu_request(RPC_FOPEN, 0)
+#define ask_for_the_unknown() gpu_request(RPC_UNKNOWN, 0)
 #define abort() gpu_leave(RPC_ABORT, 0)
 #define exit(status) gpu_leave(RPC_EXIT, status)
 #undef assert
 #define assert(claim) ((claim) ? (void)0 : (fputs("Assertion failed: " #claim "\n", stderr), abort()))
+#else
+#define ask_for_the_unknown()
 #endif
 #pragma omp end declare target

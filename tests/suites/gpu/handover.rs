@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use ferry_tests::case::HANDED_OVER;
 use ferry_tests::nvidia::{DEFAULT_ARCH, Toolchain};
 use ferry_tests::toolchain::{Llvm, NEWEST, UNSTABLE};
 use ferry_tests::{clean_command, ferry, libdir, output, root, shell_status, stand_in};
@@ -15,7 +16,6 @@ use crate::program::Outcome;
 use crate::trial;
 
 const SOURCE: &str = "tests/programs/gpu/stand_in/where.c";
-const HANDED_OVER: &str = "running on LLVM's runtime";
 const NOT_USED: &str = "a GPU is not used";
 /// The driver fails a call that only ferry makes.
 const FAILING: (&str, &str) = ("STAND_IN_FAIL", "cuDeviceGetUuid_v2 1 999");
@@ -150,6 +150,31 @@ fn an_old_c_library() -> Result<()> {
     run(command.arg("devices").arg(program.file("program")))?.expect(0, &texts).map(drop)
 }
 
+/// The program's own image runs, and that of its library does not.
+fn each_file_counts() -> Result<()> {
+    let library = Program::build(&["-DLIBC=18", "-shared", "-fPIC"])?;
+    let program = Program::build(&[])?;
+    // A program that named the library's temporary folder would be built anew for every run.
+    let mut command = program.ferry(&["run"]);
+    let preloads = [Llvm::new(NEWEST).libdir.join("libomp.so.5"), library.path()];
+    run(command.env("LD_PRELOAD", std::env::join_paths(preloads)?))?
+        .expect(0, &[HANDED_OVER, "RPC interface is older", "GPU, LLVM"])
+        .map(drop)
+}
+
+/// Flang's programs serve their kernels' I/O in this way.
+fn a_callback_for_llvms_server() -> Result<()> {
+    let ferry = |flags: &[String]| {
+        let program = crate::program::Program::build_with("stand_in/callback.c", Toolchain::NEWEST, flags)?;
+        let mut command = clean_command(ferry(), &[stand_in::folder(), &Llvm::new(NEWEST).libdir]);
+        run(command.arg("run").arg(program.file("program")).env("STAND_IN_ZEROED", "1"))
+    };
+    ferry(&[])?.expect(0, &[HANDED_OVER, "RPC callback", "printed 1"])?;
+    let silent = ferry(&["-DSILENT".into()])?.expect(0, &[])?.errors;
+    ensure!(silent.is_empty(), "kernels that never call the host stay with ferry:\n{silent}");
+    Ok(())
+}
+
 /// LLVM 19 has no liboffload, and its runtime drives the GPU.
 fn amd_without_liboffload() -> Result<()> {
     let program = AmdProgram::build(&[GFX90A])?;
@@ -163,12 +188,21 @@ fn amd_without_liboffload() -> Result<()> {
     program.run(&mut ferry(&["devices"]))?.expect(0, &[listed, "has no liboffload"]).map(drop)
 }
 
+/// Debian's runtimes cannot compile bitcode, so it is left open how the program ends.
 fn bitcode_without_a_compiler() -> Result<()> {
     let program = AmdProgram::build(&[GFX90A, "-fopenmp-target-jit"])?;
     std::os::unix::fs::symlink(Llvm::new(NEWEST).libdir, program.file("lib"))?;
-    let outcome = program.run(program.ferry(&["run"]).env("FERRY_LLVM", program.file("")))?;
-    ensure!([HANDED_OVER, "no clang was found"].iter().all(|it| outcome.errors.contains(it)), "{}", outcome.errors);
-    Ok(())
+    let is_handed_over = |why| {
+        let said = program.run(program.ferry(&["run"]).env("FERRY_LLVM", program.file("")))?.errors;
+        ensure!(said.contains(HANDED_OVER) && said.contains(why), "{said}");
+        Ok(())
+    };
+    is_handed_over("no clang was found")?;
+    // This clang is too old to read it.
+    std::fs::create_dir(program.file("bin"))?;
+    std::os::unix::fs::symlink("/usr/lib/llvm-16/bin/clang", program.file("bin/clang"))?;
+    std::os::unix::fs::symlink("/usr/lib/llvm-19/bin/ld.lld", program.file("bin/ld.lld"))?;
+    is_handed_over("cannot compile the program's bitcode")
 }
 
 /// Neither a device runtime nor a plugin for Intel's GPUs is at hand, so their images can only be recognised.
@@ -207,6 +241,8 @@ pub fn trials() -> Vec<Trial> {
         trial("handover::library", the_image_of_a_library_counts),
         trial("handover::no_gpu", no_gpu_is_no_loss),
         trial("handover::old_c_library", an_old_c_library),
+        trial("handover::each_file", each_file_counts),
+        trial("handover::callback", a_callback_for_llvms_server),
         trial("handover::amd", amd_without_liboffload),
         trial("handover::bitcode", bitcode_without_a_compiler),
         trial("handover::intel", intel_is_routed_to_liboffload),

@@ -116,7 +116,15 @@ fn serves_the_c_library(library: Liboffload) -> Result<()> {
         program.run(library.command(&program, Toolchain::NEWEST).env("STAND_IN_ZEROED", "1"))
     };
     run(library.0)?.expect(0, &["constructed 1\n", "line of 1\nto stderr 1\n", "destroyed 1\n"])?;
+    let files = Program::build_with("libc_files.c", Toolchain::NEWEST, &[format!("-DLIBC={}", library.0)])?;
+    files.run(library.command(&files, Toolchain::NEWEST).env("STAND_IN_ZEROED", "1"))?.expect(0, &[])?;
     run(NEWEST + UNSTABLE - library.0)?.expect(ABORTED, &["cannot serve the GPU C library"]).map(drop)
+}
+
+fn callbacks_reach_the_server() -> Result<()> {
+    let program = Program::build_with("stand_in/callback.c", Toolchain::NEWEST, &[format!("-DLIBC={UNSTABLE}")])?;
+    let mut command = Liboffload(UNSTABLE).command(&program, Toolchain::NEWEST);
+    program.run(command.env("STAND_IN_ZEROED", "1"))?.expect(0, &["the callback has 32 lanes", "printed 1"]).map(drop)
 }
 
 fn child_of_fork() -> Result<()> {
@@ -140,6 +148,7 @@ pub fn trials(tests: &[GpuTest]) -> Result<Vec<Trial>> {
     let mut trials = vec![
         trial("liboffload::other_releases", other_releases_are_refused),
         trial("liboffload::found", the_programs_own_is_found),
+        trial("liboffload::callback", callbacks_reach_the_server),
         trial("liboffload::child_of_fork", child_of_fork),
     ];
     for library in Liboffload::ALL {

@@ -23,6 +23,12 @@ fn prints_as_llvm_does() -> Result<()> {
     Ok(())
 }
 
+/// The same for the program that checks by itself what its kernels have read.
+fn reads_as_llvm_does() -> Result<()> {
+    let program = Program::build("libc_files.c", Toolchain::NEWEST)?;
+    program.run(program.on_llvm()?.env("STAND_IN_ZEROED", "1"))?.expect(0, &[]).map(drop)
+}
+
 fn serves_23() -> Result<()> {
     let program = build("libc_calls.cpp", 23)?;
     program.run(&mut program.on_ferry())?.expect(0, &["constructed 1\nline of 1\nto stderr 1\ndestroyed 1\n"]).map(drop)
@@ -34,5 +40,10 @@ fn refuses_18() -> Result<()> {
 }
 
 pub fn trials() -> Vec<Trial> {
-    vec![trial("rpc::as_llvm", prints_as_llvm_does), trial("rpc::23", serves_23), trial("rpc::18", refuses_18)]
+    vec![
+        trial("rpc::as_llvm", prints_as_llvm_does),
+        trial("rpc::files_as_llvm", reads_as_llvm_does),
+        trial("rpc::23", serves_23),
+        trial("rpc::18", refuses_18),
+    ]
 }

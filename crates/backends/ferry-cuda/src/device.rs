@@ -52,6 +52,15 @@ impl CudaDevice {
         Ok(Self { gpu: Arc::new(gpu), info, sm, peers: Mutex::default(), pinned_mappings: Mutex::default() })
     }
 
+    /// The PTX of an image that is bitcode.
+    fn compiled(&self, image: &Image<'_>) -> Result<Option<Arc<[u8]>>> {
+        if image.format != ImageFormat::Bitcode {
+            return Ok(None);
+        }
+        let compiler = Compiler::find(self.gpu.options.llvm, Vendor::Nvidia)?;
+        compiler.compile(image, &bitcode::ptx_architecture(self.sm)).map(Some)
+    }
+
     fn enable_peer(&self, peer: &Gpu) -> Result<bool> {
         let Gpu { driver, handle, .. } = *self.gpu;
         // SAFETY: the pointer is valid.
@@ -80,14 +89,15 @@ impl Device for CudaDevice {
     }
 
     fn examine(&self, image: &Image<'_>) -> Result<()> {
-        module::examine_rpc_client(image.bytes)
+        module::examine_rpc_client(
+            self.compiled(image)?.as_deref().unwrap_or(image.bytes),
+            self.gpu.options.has_rpc_callback,
+        )
     }
 
     fn stage(&self, image: &Image<'_>, setup: Setup) -> Result<Arc<dyn Module>> {
-        if image.format == ImageFormat::Bitcode {
-            let compiler = Compiler::find(self.gpu.options.llvm, Vendor::Nvidia)?;
-            return self.stage(&Image::new(&compiler.compile(image, &bitcode::ptx_architecture(self.sm))?), setup);
-        }
+        let compiled = self.compiled(image)?;
+        let image = &compiled.as_deref().map_or(*image, Image::new);
         Ok(Arc::new(CudaModule::stage(Arc::clone(&self.gpu), image, setup)))
     }
 

@@ -40,6 +40,8 @@ pub struct CudaOptions {
     pub assume_unified: bool,
     /// The threads that share one large copy. `None` takes as many as there are idle cores.
     pub copy_threads: Option<usize>,
+    /// The program adds calls of its own to LLVM's RPC server, as Flang's do. Only `Device::examine` reads this.
+    pub has_rpc_callback: bool,
 }
 
 pub struct CudaBackend(CudaOptions);

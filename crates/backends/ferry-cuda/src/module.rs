@@ -3,8 +3,8 @@
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use ferry_device::{DeviceAddr, DeviceError, Kernel, Launch, Module, Op, Queue, Result, Setup, Symbol};
-use ferry_gpu::{Description, DeviceEnvironment, FunctionArray, Variables, indirect_table};
+use ferry_device::{Cause, DeviceAddr, DeviceError, Kernel, Launch, Module, Queue, Result, Setup, Symbol};
+use ferry_gpu::{Description, DeviceEnvironment, FunctionArray, Variables, indirect_table, upload};
 use ferry_model::{HostAddr, Image};
 use ferry_sys::unpoisoned;
 
@@ -21,10 +21,16 @@ const RPC_CLIENT: &CStr = c"__llvm_rpc_client";
 const OLDER_RPC_CLIENT: &CStr = c"__llvm_libc_rpc_client";
 const NAMESPACE_OF_19: &[u8] = b"__llvm_libc_19_";
 
-/// What can be told of a cubin's client before it is loaded.
-pub fn examine_rpc_client(image: &[u8]) -> Result<()> {
+/// What can be told of an image's client before it is loaded. That of PTX has a size only once the driver has compiled it.
+pub fn examine_rpc_client(image: &[u8], has_callback: bool) -> Result<()> {
+    let has_client = image::refers_to(image, RPC_CLIENT);
+    if has_client && has_callback {
+        let what = "its kernels call the host through the program's own RPC callback, as Fortran's I/O does";
+        let help = "--device liboffload serves that with LLVM 23";
+        return Err(DeviceError::with_help(what, help).caused_by(Cause::Unsupported));
+    }
     let Some(variables) = Variables::of(image) else { return Ok(()) };
-    if let Some(client) = variables.read(RPC_CLIENT.to_bytes()).filter(|_| image::refers_to(image, RPC_CLIENT)) {
+    if let Some(client) = variables.read(RPC_CLIENT.to_bytes()).filter(|_| has_client) {
         return Client::of_size(client.len()).map(drop);
     }
     variables.read(OLDER_RPC_CLIENT.to_bytes()).map_or(Ok(()), |_| older_client(image).map(drop))
@@ -174,12 +180,12 @@ impl CudaModule {
         let to = self.gpu.allocate(size_of_val(rows), ALIGNMENT)?;
         unpoisoned(self.tables.lock()).push(to);
         // SAFETY: the block has the rows' size.
-        unsafe { upload(queue, to, rows, size_of_val(rows)) }.map(|()| to)
+        unsafe { upload(queue, (to, size_of_val(rows)), rows) }.map(|()| to)
     }
 
     fn write_environment(&self, queue: &mut dyn Queue, indirect: &[(HostAddr, DeviceAddr)]) -> Result<()> {
         let [newer, older] = DeviceEnvironment::NAMES.map(|name| self.global(name));
-        let Some((to, len)) = newer?.or(older?) else { return Ok(()) };
+        let Some(variable) = newer?.or(older?) else { return Ok(()) };
         let pairs = indirect_table(indirect);
         let [multiprocessors, threads, warp] =
             [DeviceAttribute::Multiprocessors, DeviceAttribute::ThreadsPerMultiprocessor, DeviceAttribute::WarpSize]
@@ -192,8 +198,8 @@ impl CudaModule {
             resident_warps: (multiprocessors? * threads? / warp?.max(1)).into(),
             ..DeviceEnvironment::new(self.setup)
         };
-        // SAFETY: no more is copied than both sides hold.
-        unsafe { upload(queue, to, &environment, len.min(size_of::<DeviceEnvironment>())) }
+        // SAFETY: the variable has this size.
+        unsafe { upload(queue, variable, &environment) }
     }
 
     fn run(&self, queue: &mut dyn Queue, kernel: &CStr, array: FunctionArray) -> Result<()> {
@@ -202,13 +208,6 @@ impl CudaModule {
         // SAFETY: the kernel takes no arguments.
         unsafe { queue.launch(Launch::on_one_thread(kernel)) }
     }
-}
-
-/// # Safety
-/// `value` and the device memory must both hold `len` bytes.
-unsafe fn upload<T: ?Sized>(queue: &mut dyn Queue, to: DeviceAddr, value: &T, len: usize) -> Result<()> {
-    // SAFETY: both sides hold `len` bytes, and `value` outlives the wait.
-    unsafe { queue.transfer(&[Op::Upload { to, from: HostAddr::of(value), len }]) }.and(queue.finish())
 }
 
 fn if_found<T>(result: DriverResult<T>) -> DriverResult<Option<T>> {
@@ -248,7 +247,7 @@ impl Module for CudaModule {
         self.write_environment(queue, indirect)?;
         if let Some(rpc) = self.contents.get().and_then(|contents| contents.rpc.as_ref()) {
             // SAFETY: every client starts with these words.
-            unsafe { upload(queue, rpc.client, &*rpc.words, size_of_val(&*rpc.words)) }?;
+            unsafe { upload(queue, (rpc.client, size_of_val(&*rpc.words)), &*rpc.words) }?;
         }
         self.run(queue, c"nvptx$device$init", FunctionArray::Init)
     }

@@ -14,7 +14,7 @@ use ferry_model::{Image, Vendor};
 use ferry_sys::files::in_memory;
 use ferry_sys::unpoisoned;
 
-use crate::Llvm;
+use crate::llvm::Llvm;
 
 /// Any machine code beats bitcode.
 pub const RANK: u32 = 1;
@@ -58,6 +58,7 @@ impl Compiler {
             let what =
                 format!("{} cannot compile the program's bitcode for {architecture}: {why}", self.clang.display());
             DeviceError::with_help(what, "set FERRY_LLVM to the folder of the LLVM that built the program")
+                .caused_by(Cause::Unsupported)
         })?;
         unpoisoned(COMPILED.lock()).push((key, Arc::clone(&code)));
         Ok(code)
@@ -86,7 +87,9 @@ impl Compiler {
         // A program that reaps its children itself leaves no status.
         let has_failed = clang.spawn()?.wait().is_ok_and(|status| !status.success());
         match contents(output)? {
-            code if !has_failed && !code.is_empty() => Ok(code),
+            code if !has_failed && !code.is_empty() => {
+                Ok(if self.linker.is_some() { code } else { with_kernels(&code) })
+            }
             _ => Err(io::Error::other(
                 String::from_utf8_lossy(&contents(errors)?).lines().next().unwrap_or("it has failed"),
             )),
@@ -94,7 +97,18 @@ impl Compiler {
     }
 }
 
+/// In some runs clang 19 makes a plain function of the kernel for the constructors, which would then never run.
+fn with_kernels(ptx: &[u8]) -> Vec<u8> {
+    String::from_utf8_lossy(ptx).replace(".func nvptx$device$", ".entry nvptx$device$").into()
+}
+
 fn contents(mut file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map(|_| bytes)
+}
+
+#[test]
+fn constructors_and_destructors_get_their_kernels() {
+    let ptx = b".weak .func nvptx$device$init()\n.func other()\n.weak .entry nvptx$device$fini()";
+    assert_eq!(with_kernels(ptx), b".weak .entry nvptx$device$init()\n.func other()\n.weak .entry nvptx$device$fini()");
 }

@@ -12,6 +12,7 @@ mod kernel;
 mod launch;
 mod llvm;
 pub mod machine;
+mod upload;
 mod variables;
 
 pub use constructors::FunctionArray;
@@ -20,4 +21,5 @@ pub use geometry::{GeometryOptions, Limits, Shape};
 pub use kernel::{Description, GpuKernel};
 pub use launch::{LaunchEnvironment, Prepared, QueueMemory};
 pub use llvm::{Linked, Llvm, trusts_environment};
+pub use upload::upload;
 pub use variables::Variables;

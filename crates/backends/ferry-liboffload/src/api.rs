@@ -12,6 +12,8 @@ use ferry_gpu::Shape;
 use ferry_model::{HostAddr, HostRange};
 use ferry_sys::unpoisoned;
 
+use crate::callbacks::{self, RpcCallback};
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Release {
     Llvm22 = 22,
@@ -212,6 +214,7 @@ enum Changed {
         init: unsafe extern "C" fn(*const c_void) -> Status,
         launch: Launch23,
         unregister: unsafe extern "C" fn(Device, HostAddr, u32) -> Status,
+        add_callback: unsafe extern "C" fn(Platform, RpcCallback) -> Status,
     },
 }
 
@@ -242,6 +245,7 @@ impl Changed {
                     init: symbol(library, init)?,
                     launch: symbol(library, launch)?,
                     unregister: symbol(library, unregister)?,
+                    add_callback: symbol(library, "olPlatformRegisterRPCCallback\0")?,
                 },
             })
         }
@@ -296,6 +300,14 @@ impl Api {
             };
             devices.into_iter().map(with_backend).collect()
         }
+    }
+
+    /// Has the server for the platform of `gpu` offer its calls to the program's own callbacks, which are new in 23.
+    pub fn serve_callbacks(&self, gpu: Device) -> ApiResult<()> {
+        let Changed::Llvm23 { add_callback, .. } = self.changed else { return Ok(()) };
+        let platform = self.info(gpu, DeviceInfo::Platform)?;
+        // SAFETY: the callback stays valid, because this library is never unloaded.
+        unsafe { checked("olPlatformRegisterRPCCallback", || add_callback(platform, callbacks::offer_to_each)) }
     }
 
     /// `T` is a number, a handle or an array of them.

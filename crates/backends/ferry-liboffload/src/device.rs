@@ -52,6 +52,10 @@ impl Device for LiboffloadDevice {
         image::fit(&self.gpu, &self.info.name, image)
     }
 
+    fn examine(&self, image: &Image<'_>) -> Result<()> {
+        image::prepared(&self.gpu, image).map(drop)
+    }
+
     fn stage(&self, image: &Image<'_>, setup: Setup) -> Result<Arc<dyn Module>> {
         Ok(Arc::new(LiboffloadModule::stage(Arc::clone(&self.gpu), image::prepared(&self.gpu, image)?, setup)))
     }

@@ -8,7 +8,8 @@ use ferry_model::Vendor;
 use ferry_sys::unpoisoned;
 
 use crate::api::{self, Allocation, Api, ApiResult, DeviceInfo, output};
-use crate::{LiboffloadOptions, hsa};
+use crate::hsa;
+use crate::options::LiboffloadOptions;
 
 /// What all three drivers promise of every allocation.
 pub const ALIGNMENT: usize = 64;

@@ -38,11 +38,7 @@ pub fn fit(gpu: &Gpu, name: &str, image: &Image<'_>) -> Result<u32> {
     let Image { bytes, .. } = image;
     // SAFETY: the image has this length, and the pointer is valid.
     if output(|is_valid| unsafe { gpu.api.olIsValidBinary(gpu.handle, bytes.as_ptr(), bytes.len(), is_valid) })? {
-        if can_serve(gpu.api.release, bytes) {
-            return Ok(NATIVE_RANK);
-        }
-        let what = format!("{} cannot serve the GPU C library of the program's LLVM", gpu.api.path.display());
-        return unsupported(what, "build it with LLVM 22 or 23, and set FERRY_LLVM to the same");
+        return check_rpc_client(gpu, bytes).map(|()| NATIVE_RANK);
     }
     let architecture = &gpu.name;
     match amd_target(bytes) {
@@ -70,21 +66,29 @@ fn amd_target(image: &[u8]) -> Option<&str> {
 }
 
 /// The GPU C library's client has another layout in each of liboffload's releases, and had another name before LLVM 20.
-fn can_serve(release: Release, image: &[u8]) -> bool {
-    let client_len = match release {
+fn check_rpc_client(gpu: &Gpu, image: &[u8]) -> Result<()> {
+    let client_len = match gpu.api.release {
         Release::Llvm22 => 552,
         Release::Llvm23 => 2096,
     };
-    Variables::of(image).is_none_or(|variables| {
+    let is_served = Variables::of(image).is_none_or(|variables| {
         variables.read(b"__llvm_libc_rpc_client").is_none()
             && variables.read(b"__llvm_rpc_client").is_none_or(|client| client.len() == client_len)
+    });
+    is_served.then_some(()).ok_or_else(|| {
+        let what = format!("{} cannot serve the GPU C library of the program's LLVM", gpu.api.path.display());
+        DeviceError::with_help(what, "build it with LLVM 22 or 23, and set FERRY_LLVM to the same")
+            .caused_by(Cause::Unsupported)
     })
 }
 
 /// A copy of `image` that liboffload can load.
 pub fn prepared(gpu: &Gpu, image: &Image<'_>) -> Result<Vec<u8>> {
     let mut copy = match image.format {
-        ImageFormat::Bitcode => Compiler::find(gpu.options.llvm, gpu.vendor)?.compile(image, &gpu.name)?.to_vec(),
+        ImageFormat::Bitcode => {
+            let code = Compiler::find(gpu.options.llvm, gpu.vendor)?.compile(image, &gpu.name)?;
+            check_rpc_client(gpu, &code).map(|()| code.to_vec())?
+        }
         _ => image.bytes.to_vec(),
     };
     if gpu.vendor != Vendor::Intel {

@@ -4,6 +4,7 @@
 //! crate adds the device environment, the geometry, the launch environment and the reduction buffer, from `ferry-gpu`.
 
 mod api;
+mod callbacks;
 mod device;
 mod gpu;
 mod hsa;
@@ -11,31 +12,19 @@ mod image;
 mod library;
 mod module;
 mod names;
+mod options;
 mod queue;
 mod variables;
 
 use std::sync::Arc;
 
 use ferry_device::{Backend, Cause, Device, DeviceError, Result};
-use ferry_gpu::{GeometryOptions, Llvm, machine};
+use ferry_gpu::machine;
 use ferry_model::{Image, Vendor};
 
 use crate::api::Release;
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct LiboffloadOptions {
-    pub llvm: Llvm,
-    pub geometry: GeometryOptions,
-    /// The least dynamic shared memory of every kernel.
-    pub shared_bytes: u32,
-    /// The stack of each device thread, and the heap of device `malloc`. `None` leaves them to liboffload.
-    pub stack_bytes: Option<usize>,
-    pub heap_bytes: Option<usize>,
-    /// The debug flags of the device runtime that is linked into the image.
-    pub debug_kind: u32,
-    /// Grant `requires unified_shared_memory` on an NVIDIA GPU.
-    pub assume_unified: bool,
-}
+pub use crate::callbacks::{RpcCallback, add_rpc_callback};
+pub use crate::options::LiboffloadOptions;
 
 /// The GPUs of one vendor.
 pub struct LiboffloadBackend {
@@ -77,6 +66,7 @@ impl LiboffloadBackend {
             let help = "check that the job has asked for a GPU, and that LLVM was built with this vendor's plugin";
             return Err(unless_present(DeviceError::with_help(what, help)));
         }
+        api.serve_callbacks(gpus[0].handle)?;
         let ends_at_exit = !driver.is_ok_and(|driver| library::outlives_program(vendor, driver));
         if ends_at_exit {
             api.end_at_exit();

@@ -11,7 +11,8 @@ use ferry_model::Vendor;
 use ferry_sys::files::MappedFiles;
 
 use crate::api::{Api, Release, symbol};
-use crate::{LiboffloadOptions, variables};
+use crate::options::LiboffloadOptions;
+use crate::variables;
 
 const HELP: &str = "install the liboffload of LLVM 22 or 23, or set FERRY_LLVM to the folder of an LLVM that has it";
 

@@ -3,8 +3,8 @@
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use ferry_device::{DeviceAddr, Kernel, Launch, Module, Op, Queue, Result, Setup, Symbol};
-use ferry_gpu::{Description, DeviceEnvironment, FunctionArray, GpuKernel, indirect_table};
+use ferry_device::{DeviceAddr, Kernel, Launch, Module, Queue, Result, Setup, Symbol};
+use ferry_gpu::{Description, DeviceEnvironment, FunctionArray, GpuKernel, indirect_table, upload};
 use ferry_model::{HostAddr, Vendor};
 use ferry_sys::unpoisoned;
 
@@ -130,16 +130,6 @@ impl LiboffloadModule {
         // SAFETY: the kernel takes no arguments.
         unsafe { queue.launch(Launch::on_one_thread(kernel)) }
     }
-}
-
-/// Copies as much of `value` as fits.
-///
-/// # Safety
-/// The device memory at `to` must hold `len` bytes.
-unsafe fn upload<T: ?Sized>(queue: &mut dyn Queue, (to, len): (DeviceAddr, usize), value: &T) -> Result<()> {
-    let step = Op::Upload { to, from: HostAddr::of(value), len: len.min(size_of_val(value)) };
-    // SAFETY: no more is copied than both sides hold, and `value` outlives the wait.
-    unsafe { queue.transfer(&[step]) }.and(queue.finish())
 }
 
 impl Module for LiboffloadModule {

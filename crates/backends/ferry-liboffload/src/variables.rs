@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use ferry_device::{DeviceError, Result};
 
-use crate::LiboffloadOptions;
+use crate::options::LiboffloadOptions;
 
 /// `None` hides a variable.
 static REPLACED: OnceLock<Vec<(&CStr, Option<CString>)>> = OnceLock::new();

@@ -1,9 +1,9 @@
-// A call that ferry does not serve is named, and the kernel does not wait for ever.
+// A call that only a callback of the program's could serve is named, and the kernel does not wait for ever.
 // exit: 134
-// says: "`fopen` (RPC opcode 0x63000008)"
+// says: "outside the C library" "(RPC opcode 0x63000063)"
 #include "../libc.h"
 
 int main(void) {
 #pragma omp target
-  fopen("absent", "r");
+  ask_for_the_unknown();
 }

@@ -1,6 +1,10 @@
 // Says which is the best place that a region has run in, and on whose runtime.
 #define _GNU_SOURCE
+#ifdef LIBC
+#include "../libc.h"
+#else
 #include "../gpu.h"
+#endif
 
 int main(void) {
   int best = 0, place;

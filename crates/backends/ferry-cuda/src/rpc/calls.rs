@@ -2,13 +2,17 @@
 
 use std::ffi::c_int;
 use std::io::Write;
+use std::sync::Once;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use libc::FILE;
+use ferry_device::DeviceAddr;
 
+use super::files;
 use super::format::Format;
+use super::heap::Heap;
 use super::ports::{C_LIBRARY, Call};
+use super::stream::Stream;
 
 const NOOP: u32 = 0;
 const EXIT: u32 = 1;
@@ -16,6 +20,9 @@ const WRITE_TO_STDOUT: u32 = 2;
 const WRITE_TO_STDERR: u32 = 3;
 const WRITE_TO_STREAM: u32 = 4;
 const PUTS: u32 = 5;
+const MALLOC: u32 = 10;
+const FREE: u32 = 11;
+const HOST_CALL: u32 = 12;
 const ABORT: u32 = 13;
 const FFLUSH: u32 = 19;
 const PRINTF_TO_STDOUT: u32 = 21;
@@ -25,38 +32,10 @@ const PRINTF_TO_STREAM: u32 = 23;
 const OMP_HOST_CALL: u32 = (b'o' as u32) << 24;
 
 unsafe extern "C" {
-    static stdin: *mut FILE;
-    static stdout: *mut FILE;
-    static stderr: *mut FILE;
     fn quick_exit(status: c_int) -> !;
 }
 
-/// As the client names a stream: a standard one by its two lowest bits, and any other by its address on the host.
-#[derive(Clone, Copy)]
-struct Stream(u64);
-
-impl Stream {
-    const STDOUT: Self = Self(2);
-    const STDERR: Self = Self(3);
-
-    fn file(self) -> *mut FILE {
-        // SAFETY: these are the C library's own variables.
-        unsafe { [self.0 as *mut FILE, stdin, stdout, stderr][self.0 as usize & 3] }
-    }
-
-    /// In one piece, and through the program's own buffer, so that it keeps its place among what the host prints.
-    fn write(self, bytes: &[u8]) -> usize {
-        // SAFETY: the kernel has passed an open stream, as it would have to on the host.
-        if self.0 == 0 { 0 } else { unsafe { libc::fwrite(bytes.as_ptr().cast(), 1, bytes.len(), self.file()) } }
-    }
-
-    fn flush(self) -> c_int {
-        // SAFETY: the stream is open, or null, which stands for all.
-        unsafe { libc::fflush(self.file()) }
-    }
-}
-
-pub fn answer(call: &mut Call<'_>, is_exiting: &AtomicBool) -> Option<()> {
+pub fn answer(call: &mut Call<'_>, heap: Option<&mut Heap>, is_exiting: &AtomicBool) -> Option<()> {
     let number = call.opcode ^ C_LIBRARY;
     let streams = |call: &mut Call<'_>| match number {
         WRITE_TO_STREAM | PRINTF_TO_STREAM | FFLUSH => Some(call.receive()?.iter().map(|it| Stream(it[0])).collect()),
@@ -79,18 +58,48 @@ pub fn answer(call: &mut Call<'_>, is_exiting: &AtomicBool) -> Option<()> {
             is_exiting.store(true, SeqCst);
             call.receive().and_then(|_| call.send([]))?;
             let status = call.receive()?.first()?[0];
-            Stream(0).flush();
+            Stream::ALL.flush();
             // SAFETY: it takes no pointer. Exit handlers could wait for the kernel, so LLVM runs none either.
             unsafe { quick_exit(status as c_int) }
         }
         ABORT => fail("a kernel has called `abort`, or has failed an `assert`"),
-        _ => fail(&format!(
-            "a kernel has asked the host for {} (RPC opcode {:#x}), which ferry does not serve\n  \
-             help: kernels can print, flush, `assert`, `abort` and `exit`; do the rest outside the region",
-            function_of(call.opcode),
-            call.opcode
-        )),
+        _ if number == HOST_CALL || call.opcode == OMP_HOST_CALL => call_function(call),
+        _ if files::has(number) => files::answer(number, call),
+        _ => match (number, heap) {
+            (MALLOC, Some(heap)) => {
+                let blocks = call.receive()?.into_iter().map(|packet| heap.allocate(packet[0]).or_else(warn_of_heap));
+                call.send(blocks.map(|block| [block.map_or(0, |it| it.0), 0]))
+            }
+            (FREE, Some(heap)) => call.receive().map(|all| all.iter().for_each(|it| heap.release(DeviceAddr(it[0])))),
+            _ => fail(&format!(
+                "a kernel has asked the host for a service outside the C library, such as Fortran's I/O (RPC opcode \
+                 {:#x})\n  help: run it with --device liboffload, or on LLVM's runtime",
+                call.opcode
+            )),
+        },
     }
+}
+
+/// A kernel sends a copy of some bytes, and the address of a host function that takes a pointer to them.
+fn call_function(call: &mut Call<'_>) -> Option<()> {
+    let (data, functions) = (call.receive_bytes()?, call.receive()?);
+    let results = data.iter().zip(functions).map(|(data, packet)| {
+        let mut aligned = vec![0_u128; data.len().div_ceil(size_of::<u128>())];
+        let copy = aligned.as_mut_ptr().cast::<u8>();
+        // SAFETY: the copy is long enough, and the kernel has passed a function of this type.
+        unsafe {
+            copy.copy_from_nonoverlapping(data.as_ptr(), data.len());
+            std::mem::transmute::<u64, unsafe extern "C" fn(*mut u8) -> u64>(packet[0])(copy)
+        }
+    });
+    call.send(results.map(|result| [result, 0]))
+}
+
+/// The device runtime does not check what `malloc` returns.
+fn warn_of_heap() -> Option<DeviceAddr> {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| say("warning: a kernel's `malloc` has failed\n  help: raise LIBOMPTARGET_HEAP_SIZE"));
+    None
 }
 
 /// The client knows neither how long its arguments are, nor which of them are strings, and is told both.
@@ -112,33 +121,14 @@ fn print(streams: &[Stream], call: &mut Call<'_>) -> Option<()> {
     call.send((0..formats.len()).map(|lane| [result(lane) as u64, 0]))
 }
 
-fn function_of(opcode: u32) -> &'static str {
-    match opcode ^ C_LIBRARY {
-        _ if opcode == OMP_HOST_CALL => "`__llvm_omp_host_call`",
-        6 => "`fread` or `getc`",
-        7 => "`fgets`",
-        8 => "`fopen`",
-        9 => "`fclose`",
-        10 => "`malloc`",
-        11 => "`free`",
-        12 => "`rpc_host_call`",
-        14 => "`feof`",
-        15 => "`ferror`",
-        16 => "`clearerr`",
-        17 => "`fseek`",
-        18 => "`ftell`",
-        20 => "`ungetc`",
-        27 => "`remove`",
-        28 => "`rename`",
-        29 => "`system`",
-        _ => "a service outside the C library, such as Fortran's I/O",
-    }
+fn say(message: &str) {
+    // With standard error closed there is nowhere left to complain.
+    let _ = std::io::stderr().write_all(format!("ferry: {message}\n").as_bytes());
 }
 
 /// The kernel's other threads may never end, so there is no construct to return an error from.
 fn fail(message: &str) -> ! {
     ferry_sys::flush_stdout();
-    // With standard error closed there is nowhere left to complain.
-    let _ = std::io::stderr().write_all(format!("ferry: error: {message}\n").as_bytes());
+    say(&format!("error: {message}"));
     std::process::abort()
 }

@@ -1,23 +1,29 @@
-//! The host's side of LLVM's GPU C library, whose `printf`, `assert`, `abort` and `exit` are calls to the host.
+//! The host's side of LLVM's GPU C library, whose input and output, `abort` and `exit` are calls to the host.
 //!
 //! Each image has a client, which is told where its [`ports`] lie in pinned memory. A thread watches them while a
 //! kernel of the image is in flight. It never calls the driver, where it could end up waiting for that kernel.
 
 mod calls;
+mod client;
+mod files;
 mod format;
+mod heap;
 mod ports;
+mod stream;
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
-use ferry_device::{Cause, DeviceAddr, DeviceError, Result};
+pub use client::Client;
+use ferry_device::{DeviceAddr, DeviceError, Result};
 use ferry_model::HostAddr;
 use ferry_sys::unpoisoned;
+use heap::Heap;
 use ports::Ports;
 
-use crate::gpu::Gpu;
+use crate::gpu::{ALIGNMENT, Gpu};
 
 /// One call is often followed by the next, so the thread does not sleep for this long.
 const ALERT: Duration = Duration::from_micros(100);
@@ -25,39 +31,11 @@ const NAP: Duration = Duration::from_micros(250);
 /// The thread goes on napping after the last kernel, so that the launches of a loop need not wake it.
 const LINGER: Duration = Duration::from_millis(100);
 
-/// The generations of the client.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Client {
-    /// It has opcodes of 16 bits, and its symbol is a pointer to it.
-    Llvm19,
-    Llvm20,
-    /// It has a doorbell, which it leaves alone while that is zero.
-    Llvm23,
-}
-
-impl Client {
-    /// By the size of `__llvm_rpc_client`.
-    pub fn of_size(size: usize) -> Result<Self> {
-        match size {
-            552 => Ok(Self::Llvm20),
-            2096 => Ok(Self::Llvm23),
-            _ => Err(Self::unknown(&format!("has {size} bytes"))),
-        }
-    }
-
-    pub fn unknown(why: &str) -> DeviceError {
-        DeviceError::with_help(
-            format!("the image's client of LLVM's RPC interface {why}, and ferry serves those of LLVM 19 to 23"),
-            "build with one of those, or run the program without ferry",
-        )
-        .caused_by(Cause::Unsupported)
-    }
-}
-
 /// A server and its memory, for one module.
 pub struct Rpc {
     gpu: Arc<Gpu>,
     memory: HostAddr,
+    heap: Option<DeviceAddr>,
     server: Arc<Server>,
     pub client: DeviceAddr,
     /// What the client must start with. The rest of it is zero, as it must be.
@@ -72,8 +50,11 @@ impl Rpc {
         let ports = unsafe { Ports::new(memory, kind) };
         let words = ports.client_words();
         let server = Arc::new(Server { ports: Mutex::new(Some(ports)), ..Server::default() });
-        let rpc = Self { gpu: Arc::clone(gpu), memory, server: Arc::clone(&server), client, words };
-        ferry_sys::threads::spawn_in_background("ferry-rpc", move || server.serve())
+        let mut rpc = Self { gpu: Arc::clone(gpu), memory, heap: None, server: Arc::clone(&server), client, words };
+        let heap_bytes = gpu.options.heap_bytes.unwrap_or(heap::DEFAULT_BYTES).max(1);
+        rpc.heap = (kind == Client::Llvm19).then(|| gpu.allocate(heap_bytes, ALIGNMENT)).transpose()?;
+        let heap = rpc.heap.map(|begin| Heap::new(begin, heap_bytes));
+        ferry_sys::threads::spawn_in_background("ferry-rpc", move || server.serve(heap))
             .map_err(|error| DeviceError::new(format!("cannot start the thread that serves `printf`: {error}")))?;
         Ok(rpc)
     }
@@ -90,7 +71,10 @@ impl Drop for Rpc {
             *unpoisoned(self.server.ports.lock()) = None;
             self.server.wake.notify_one();
             // SAFETY: the thread has let go of the memory, and the module's kernels have ended.
-            unsafe { self.gpu.pins.release(self.memory) };
+            unsafe {
+                self.gpu.pins.release(self.memory);
+                self.heap.into_iter().for_each(|heap| self.gpu.release(heap));
+            }
         }
     }
 }
@@ -126,11 +110,11 @@ impl Server {
         self.finished.load(SeqCst) != self.launched.load(SeqCst)
     }
 
-    fn serve(&self) {
+    fn serve(&self, mut heap: Option<Heap>) {
         let mut guard = unpoisoned(self.ports.lock());
         let (mut launched, mut last_kernel, mut last_call) = (0, Instant::now(), Instant::now());
         while let Some(ports) = &mut *guard {
-            if ports.answer_each(&|| self.has_kernels(), |call| calls::answer(call, &self.is_exiting)) {
+            if ports.answer_each(&|| self.has_kernels(), |call| calls::answer(call, heap.as_mut(), &self.is_exiting)) {
                 last_call = Instant::now();
             }
             if std::mem::replace(&mut launched, self.launched.load(SeqCst)) != launched || self.has_kernels() {

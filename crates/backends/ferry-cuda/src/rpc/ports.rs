@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use ferry_model::HostAddr;
 
-use super::Client;
+use super::client::Client;
 
 /// The most that every client has locks for. A warp that finds no port free waits for one.
 const PORTS: usize = 4096;
@@ -68,7 +68,7 @@ impl Ports {
     pub fn answer_each(
         &mut self,
         has_kernels: &dyn Fn() -> bool,
-        answer: impl Fn(&mut Call<'_>) -> Option<()>,
+        mut answer: impl FnMut(&mut Call<'_>) -> Option<()>,
     ) -> bool {
         let Memory { host_flags, gpu_flags, headers, packets, .. } = self.memory();
         let mut any = false;
@@ -143,6 +143,20 @@ impl Call<'_> {
     pub fn send(&mut self, words: impl IntoIterator<Item = [u64; 2]>) -> Option<()> {
         self.packets()?.zip(words).for_each(|(packet, words)| packet[..2].copy_from_slice(&words));
         self.end_turn();
+        Some(())
+    }
+
+    /// The counterpart of [`receive_bytes`](Self::receive_bytes).
+    pub fn send_bytes(&mut self, strings: &[Vec<u8>]) -> Option<()> {
+        let framed = Vec::from_iter(strings.iter().map(|it| [&it.len().to_le_bytes(), &it[..]].concat()));
+        for start in (0..framed.iter().map(Vec::len).max()?).step_by(size_of::<Packet>()) {
+            for (packet, string) in self.packets()?.zip(&framed) {
+                let mut bytes = string.get(start..).unwrap_or_default().iter().copied();
+                *packet =
+                    std::array::from_fn(|_| u64::from_le_bytes(std::array::from_fn(|_| bytes.next().unwrap_or(0))));
+            }
+            self.end_turn();
+        }
         Some(())
     }
 

@@ -88,8 +88,10 @@ pub extern "C" fn omp_get_gprivate_limit(number: c_int, _access_group: c_int) ->
     routine("omp_get_gprivate_limit", 0, || Ok(policy::device(number)?.map_or(0, |it| it.device().team_memory())))
 }
 
-/// Flang's runtime offers to serve a GPU's calls to the host. A kernel that makes one is told that it is not served.
-pub extern "C" fn __tgt_register_rpc_callback(_callback: usize) {}
+/// Flang's runtime offers to serve a GPU's calls to the host. Only liboffload's server can take that up.
+pub extern "C" fn __tgt_register_rpc_callback(callback: Option<ferry_process::RpcCallback>) {
+    callback.into_iter().for_each(ferry_process::add_rpc_callback);
+}
 
 /// A CPU image links against this, and is then bound to its device's own. On the host, an address stays as it is.
 pub extern "C" fn __llvm_omp_indirect_call_lookup(address: usize) -> usize {
