@@ -8,7 +8,6 @@ use std::sync::OnceLock;
 use ferry_sys::sanitizer::seeks_races;
 
 use crate::places::{CpuSet, ProcBind};
-use crate::races;
 use crate::schedule::{Schedule, ScheduleKind};
 
 /// The OpenMP runtime that serves the program outside regions.
@@ -108,6 +107,9 @@ pub const UNLIMITED: u32 = i32::MAX as u32;
 /// Target tasks may wait for a device or for each other, so this many run at once however few the cores are.
 const LEAST_CONCURRENT_TASKS: u32 = 8;
 
+/// The least default under ThreadSanitizer.
+const THREADS_FOR_RACES: u32 = 8;
+
 static CONFIG: OnceLock<Config> = OnceLock::new();
 
 impl Config {
@@ -132,7 +134,7 @@ impl Config {
         if seeks_races() {
             match variables.threads.first_mut() {
                 Some(threads) => *threads = 2.max(*threads),
-                None => variables.threads.push(races::THREADS.max(cores)),
+                None => variables.threads.push(THREADS_FOR_RACES.max(cores)),
             }
         }
         let config = Self { cores, stack_size, concurrent_tasks, places, cpus, ..variables };

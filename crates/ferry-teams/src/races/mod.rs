@@ -14,9 +14,8 @@ pub(crate) use tasks::{TaskOrder, apart};
 
 use crate::wait::MICROSECOND;
 
-/// What a construct gets where the program leaves it open.
+/// What a `teams` construct gets where the program leaves it open.
 pub const TEAMS: u32 = 16;
-pub(crate) const THREADS: u32 = 8;
 
 /// The teams of a loop's first launch, which separate near iterations too, and the most of a later one.
 const FIRST_TEAMS: u64 = 256;
