@@ -129,7 +129,7 @@ fn a_build_is_told_what_it_lacks(racy: &Case, folder: &Path) -> Result<()> {
     expect(&["check"], &command, 24, &["not instrumented", advice])?;
     build_with_clang(racy, &command[0], &all, &all)?;
     expect(&["mpi", "-n", "1"], &command, 1, &["cannot follow kernels to other ranks"])?;
-    build_with_clang(racy, &command[0], &all, &without("clang/"))?;
+    build_with_clang(racy, &command[0], &all, &without("-rpath,/usr"))?;
     expect(&["run"], &command, 126, &["cannot find", advice])?;
     build_with_clang(racy, &command[0], &[without("implicit-float"), vec!["-mavx2".into()]].concat(), &all)?;
     let (_, errors) = on_ferry(&["run"], &command)?;

@@ -67,29 +67,26 @@ impl Compiler {
             // Masked and gathering vector instructions are not instrumented. Each device loads a copy of the executable.
             (Family::Gcc, Sanitizer::Thread) => "-fPIC -fno-tree-loop-vectorize".into(),
             (Family::Gcc, Sanitizer::Address) => "-fPIC".into(),
-            // The static library would be linked into the device image too. The other flag keeps `simd` loops scalar.
+            // No other flag keeps `simd` loops scalar.
             (Family::Clang, Sanitizer::Thread) => {
-                let folder = self.runtime_library("tsan")?.0;
-                format!("-shared-libsan -Wl,-rpath,{folder} -mno-implicit-float -Wno-pass-failed -Qunused-arguments")
+                self.shared_runtime("tsan")? + " -mno-implicit-float -Wno-pass-failed"
             }
-            // Even for the shared library, the driver would add start-up code that an image must not have.
-            (Family::Clang, Sanitizer::Address) => {
-                let (folder, file) = self.runtime_library("asan")?;
-                format!(
-                    "-fno-sanitize-link-runtime -L{folder} -Wl,-rpath,{folder} -Wl,--push-state,--no-as-needed -l:{file} \
-                     -Wl,--pop-state -Qunused-arguments"
-                )
-            }
+            (Family::Clang, Sanitizer::Address) => self.shared_runtime("asan")?,
         };
         Ok(format!("-g -fsanitize={} -fno-omit-frame-pointer {own}", sanitizer.option()))
     }
 
-    /// The folder and the name of one of clang's shared libraries.
-    fn runtime_library(&self, name: &str) -> Result<(String, String)> {
+    /// The flags that link one of clang's shared libraries. The driver's own way would put the static one, or start-up
+    /// code, into the device image too.
+    fn shared_runtime(&self, name: &str) -> Result<String> {
         for file in [format!("libclang_rt.{name}.so"), format!("libclang_rt.{name}-x86_64.so")] {
             let path = PathBuf::from(ask(&self.command, &format!("-print-file-name={file}"))?);
             if let Some(folder) = path.parent().filter(|_| path.is_absolute() && path.exists()) {
-                return Ok((folder.display().to_string(), file));
+                let folder = folder.display();
+                return Ok(format!(
+                    "-fno-sanitize-link-runtime -L{folder} -Wl,-rpath,{folder} -Wl,--push-state,--no-as-needed -l:{file} \
+                     -Wl,--pop-state -Qunused-arguments"
+                ));
             }
         }
         let version = ask(&self.command, "-dumpversion")?;
