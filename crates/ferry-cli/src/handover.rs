@@ -47,13 +47,13 @@ impl Program {
     /// Has `settings` look for LLVM where this program would.
     pub fn apply_to(&self, settings: &mut Settings) {
         let sonames = self.libraries.iter().map(|library| &*library.soname);
-        settings.cuda.llvm.linked = Some(Box::leak(Box::new(Linked::new(sonames, self.library_files()))));
+        settings.gpu.llvm.linked = Some(Box::leak(Box::new(Linked::new(sonames, self.library_files()))));
     }
 
     /// As [`apply_to`](Self::apply_to), for `settings` whose devices will examine its images.
     pub fn describe_to(&self, settings: &mut Settings) {
         self.apply_to(settings);
-        settings.cuda.has_rpc_callback = self.files().any(|file| program::imports(file, REGISTER_CALLBACK));
+        settings.gpu.has_rpc_callback = self.files().any(|file| program::imports(file, REGISTER_CALLBACK));
     }
 
     fn files(&self) -> impl Iterator<Item = &Path> {
@@ -127,7 +127,7 @@ impl Program {
         let mut runtimes = bare.libraries.iter().filter(|library| library.is_libomptarget());
         // One that was linked with ferry binds to a library that is loaded first.
         if let Some(NeededLibrary { soname, .. }) = runtimes.find(|library| !is_llvms(library)) {
-            let preloads = [runtime_of(settings.cuda.llvm, soname)?].into_iter().chain(not_ferrys("LD_PRELOAD"));
+            let preloads = [runtime_of(settings.gpu.llvm, soname)?].into_iter().chain(not_ferrys("LD_PRELOAD"));
             command.env("LD_PRELOAD", std::env::join_paths(preloads).ok()?);
         }
         Some(command)

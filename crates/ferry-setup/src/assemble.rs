@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use ferry_core::{Observer, Observers, Options, Runtime};
 use ferry_cpu::CpuBackend;
-use ferry_cuda::{CudaBackend, CudaOptions};
+use ferry_cuda::CudaBackend;
 use ferry_device::pool::PoolLimits;
 use ferry_device::{Backend, DeviceError};
 use ferry_inspect::Log;
-use ferry_liboffload::{LiboffloadBackend, LiboffloadOptions};
+use ferry_liboffload::LiboffloadBackend;
 use ferry_model::{HostAddr, Vendor};
 use ferry_remote::{Cluster, IsolatedBackend, IsolatedOptions, RankBackend};
 use ferry_sys::sanitizer::Sanitizer;
@@ -49,12 +49,9 @@ impl Settings {
     }
 
     pub(crate) fn local_backends(&self) -> Vec<(DeviceKind, Box<dyn Backend>)> {
-        let CudaOptions { llvm, geometry, shared_bytes, stack_bytes, heap_bytes, debug_kind, assume_unified, .. } =
-            self.cuda;
-        let options =
-            LiboffloadOptions { llvm, geometry, shared_bytes, stack_bytes, heap_bytes, debug_kind, assume_unified };
+        let options = self.gpu;
         vec![
-            (DeviceKind::Cuda, Box::new(CudaBackend::new(self.cuda))),
+            (DeviceKind::Cuda, Box::new(CudaBackend::new(options))),
             (DeviceKind::Liboffload, Box::new(LiboffloadBackend::new(Vendor::Nvidia, options))),
             (DeviceKind::Amd, Box::new(LiboffloadBackend::new(Vendor::Amd, options))),
             (DeviceKind::Intel, Box::new(LiboffloadBackend::new(Vendor::Intel, options))),

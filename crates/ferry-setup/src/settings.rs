@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use ferry_core::{Options, Refcount, Selector};
 use ferry_cpu::{CpuOptions, Imports};
-use ferry_cuda::{CudaOptions, GeometryOptions};
 use ferry_device::DeviceNum;
 use ferry_device::pool::PoolLimits;
 use ferry_gpu::Llvm;
+use ferry_gpu::{GeometryOptions, GpuOptions};
 use ferry_inspect::Info;
 use ferry_profile::Link;
 
@@ -80,7 +80,7 @@ pub struct Settings {
     pub core: Options,
     pub cpu: CpuOptions,
     /// Most of these hold for liboffload's GPUs too.
-    pub cuda: CudaOptions,
+    pub gpu: GpuOptions,
     pub profile: Option<ferry_profile::Options>,
     /// Whether `ferry check` has started the program.
     pub check: bool,
@@ -116,7 +116,7 @@ impl Settings {
             info: read.value("LIBOMPTARGET_INFO", info_words, Info::parse).unwrap_or_default(),
             core: core_options(&mut read),
             cpu,
-            cuda: cuda_options(&mut read, cpu.copy_threads),
+            gpu: gpu_options(&mut read, cpu.copy_threads),
             profile: profile_options(&mut read, &variable),
             check: variable(ferry_check_probe::MAILBOX_VARIABLE).is_some(),
         };
@@ -171,7 +171,7 @@ fn image_folder(read: &Reader<'_>) -> Option<PathBuf> {
     })
 }
 
-fn cuda_options(read: &mut Reader<'_>, copy_threads: Option<usize>) -> CudaOptions {
+fn gpu_options(read: &mut Reader<'_>, copy_threads: Option<usize>) -> GpuOptions {
     let defaults = GeometryOptions::default();
     let mut nonzero = |name| read.number(name, 0..=C_INT_MAX).map(|it| it as u32).filter(|&it| it != 0);
     let (max_teams, max_threads) = (nonzero("OMP_NUM_TEAMS"), nonzero("OMP_TEAMS_THREAD_LIMIT"));
@@ -180,7 +180,7 @@ fn cuda_options(read: &mut Reader<'_>, copy_threads: Option<usize>) -> CudaOptio
     let reuse_blocks = read.switch("LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT").unwrap_or(defaults.reuse_blocks);
     let pins = |text: &str| if text == "mandatory" { Some(true) } else { reader::parse_switch(text) };
     let named = read.path("FERRY_LLVM").filter(|_| ferry_gpu::trusts_environment());
-    CudaOptions {
+    GpuOptions {
         has_rpc_callback: false,
         llvm: Llvm { named: named.map(|folder| &*Box::<Path>::leak(folder.into())), linked: None },
         geometry: GeometryOptions { max_teams, max_threads, min_threads, reuse_blocks },

@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
 use ferry_device::{DeviceAddr, DeviceError, Result};
+use ferry_gpu::GpuOptions;
 use ferry_model::HostAddr;
 use ferry_sys::unpoisoned;
 
-use crate::CudaOptions;
 use crate::driver::{self, Context, DeviceAttribute, Driver, Limit, Stream, output};
 use crate::failure::{DEINITIALIZED, DriverResult, NOT_INITIALIZED};
 use crate::pins::Pins;
@@ -20,7 +20,7 @@ pub const ALIGNMENT: usize = 256;
 pub struct Gpu {
     pub driver: &'static Driver,
     pub handle: c_int,
-    pub options: CudaOptions,
+    pub options: GpuOptions,
     pub pins: Arc<Pins>,
     /// The pipes that no large copy is using.
     pub pipes: Mutex<Vec<Pipe>>,
@@ -42,7 +42,7 @@ struct Allocation {
 }
 
 impl Gpu {
-    pub fn new(driver: &'static Driver, ordinal: c_int, options: CudaOptions, pins: Arc<Pins>) -> Result<Self> {
+    pub fn new(driver: &'static Driver, ordinal: c_int, options: GpuOptions, pins: Arc<Pins>) -> Result<Self> {
         // SAFETY: the pointer is valid.
         let handle = output(|handle| unsafe { driver.cuDeviceGet(handle, ordinal) })?;
         let (pipes, context, allocations) = Default::default();

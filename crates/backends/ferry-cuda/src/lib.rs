@@ -18,36 +18,13 @@ mod transfer;
 use std::sync::Arc;
 
 use ferry_device::{Backend, Device, DeviceError, Result};
-pub use ferry_gpu::GeometryOptions;
-use ferry_gpu::{Llvm, machine};
+use ferry_gpu::{GpuOptions, machine};
 use ferry_model::{Image, Vendor};
 
-#[derive(Debug, Clone, Copy, Default)]
-pub struct CudaOptions {
-    /// What compiles bitcode.
-    pub llvm: Llvm,
-    pub geometry: GeometryOptions,
-    /// The least dynamic shared memory of every kernel.
-    pub shared_bytes: u32,
-    /// The stack of each device thread, and the heap of device `malloc`. `None` leaves them to the driver.
-    pub stack_bytes: Option<usize>,
-    pub heap_bytes: Option<usize>,
-    /// The debug flags of the device runtime that is linked into the image.
-    pub debug_kind: u32,
-    /// Pin host buffers for as long as they are mapped.
-    pub pin_mapped: bool,
-    /// Grant `requires unified_shared_memory` on a GPU that reaches only managed and pinned memory.
-    pub assume_unified: bool,
-    /// The threads that share one large copy. `None` takes as many as there are idle cores.
-    pub copy_threads: Option<usize>,
-    /// The program adds calls of its own to LLVM's RPC server, as Flang's do. Only `Device::examine` reads this.
-    pub has_rpc_callback: bool,
-}
-
-pub struct CudaBackend(CudaOptions);
+pub struct CudaBackend(GpuOptions);
 
 impl CudaBackend {
-    pub fn new(options: CudaOptions) -> Self {
+    pub fn new(options: GpuOptions) -> Self {
         ferry_device::cores::remember();
         Self(options)
     }

@@ -2,8 +2,9 @@
 
 use std::ffi::CString;
 
-use ferry_cuda::{CudaBackend, CudaOptions};
+use ferry_cuda::CudaBackend;
 use ferry_device::Backend;
+use ferry_gpu::GpuOptions;
 
 #[test]
 fn a_gpu_of_the_stand_in_driver_passes_the_suite() {
@@ -12,7 +13,7 @@ fn a_gpu_of_the_stand_in_driver_passes_the_suite() {
     // SAFETY: the path is a C string.
     assert!(!unsafe { libc::dlopen(driver.as_ptr(), libc::RTLD_NOW) }.is_null());
     for copy_threads in [1, 3] {
-        let backend = CudaBackend::new(CudaOptions { copy_threads: Some(copy_threads), ..CudaOptions::default() });
+        let backend = CudaBackend::new(GpuOptions { copy_threads: Some(copy_threads), ..GpuOptions::default() });
         let device = backend.devices().unwrap().remove(0);
         assert_eq!(device.info().name, "Stand-in GPU 0");
         ferry_device::testing::suite::run(&*device);

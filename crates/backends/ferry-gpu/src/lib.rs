@@ -12,6 +12,7 @@ mod kernel;
 mod launch;
 mod llvm;
 pub mod machine;
+mod options;
 mod upload;
 mod variables;
 
@@ -21,5 +22,6 @@ pub use geometry::{GeometryOptions, Limits, Shape};
 pub use kernel::{Description, GpuKernel};
 pub use launch::{LaunchEnvironment, Prepared, QueueMemory};
 pub use llvm::{Linked, Llvm, trusts_environment};
+pub use options::GpuOptions;
 pub use upload::upload;
 pub use variables::Variables;

@@ -3,13 +3,13 @@
 use std::sync::Mutex;
 
 use ferry_device::{DeviceAddr, DeviceError, Result};
+use ferry_gpu::GpuOptions;
 use ferry_gpu::Limits;
 use ferry_model::Vendor;
 use ferry_sys::unpoisoned;
 
 use crate::api::{self, Allocation, Api, ApiResult, DeviceInfo, output};
 use crate::hsa;
-use crate::options::LiboffloadOptions;
 
 /// What all three drivers promise of every allocation.
 pub const ALIGNMENT: usize = 64;
@@ -20,7 +20,7 @@ pub struct Gpu {
     /// What stands for the host in a copy.
     pub host: api::Device,
     pub vendor: Vendor,
-    pub options: LiboffloadOptions,
+    pub options: GpuOptions,
     /// For AMD, the architecture.
     pub name: String,
     pub memory: usize,
@@ -34,7 +34,7 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn all(api: &'static Api, vendor: Vendor, options: LiboffloadOptions) -> Result<Vec<Self>> {
+    pub fn all(api: &'static Api, vendor: Vendor, options: GpuOptions) -> Result<Vec<Self>> {
         let devices = api.devices()?;
         let on = |platform| devices.iter().filter(move |(_, it)| *it == platform).map(|&(device, _)| device);
         let host = on(api::HOST).next().ok_or_else(|| DeviceError::new("liboffload has no host device"))?;
@@ -62,12 +62,7 @@ impl Gpu {
         Ok(gpus)
     }
 
-    fn new(
-        api: &'static Api,
-        [handle, host]: [api::Device; 2],
-        vendor: Vendor,
-        options: LiboffloadOptions,
-    ) -> Result<Self> {
+    fn new(api: &'static Api, [handle, host]: [api::Device; 2], vendor: Vendor, options: GpuOptions) -> Result<Self> {
         let compute_units: u32 = api.info(handle, DeviceInfo::ComputeUnits)?;
         let max_threads: u32 = api.info(handle, DeviceInfo::MaxThreads)?;
         let max_grid = api.info::<[u32; 3]>(handle, DeviceInfo::MaxGrid).map_or(u32::MAX, |[x, ..]| x);

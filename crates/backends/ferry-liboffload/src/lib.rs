@@ -12,28 +12,27 @@ mod image;
 mod library;
 mod module;
 mod names;
-mod options;
 mod queue;
 mod variables;
 
 use std::sync::Arc;
 
 use ferry_device::{Backend, Cause, Device, DeviceError, Result};
+use ferry_gpu::GpuOptions;
 use ferry_gpu::machine;
 use ferry_model::{Image, Vendor};
 
 use crate::api::Release;
 pub use crate::callbacks::{RpcCallback, add_rpc_callback};
-pub use crate::options::LiboffloadOptions;
 
 /// The GPUs of one vendor.
 pub struct LiboffloadBackend {
     vendor: Vendor,
-    options: LiboffloadOptions,
+    options: GpuOptions,
 }
 
 impl LiboffloadBackend {
-    pub fn new(vendor: Vendor, options: LiboffloadOptions) -> Self {
+    pub fn new(vendor: Vendor, options: GpuOptions) -> Self {
         Self { vendor, options }
     }
 

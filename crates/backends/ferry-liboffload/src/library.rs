@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use ferry_device::{DeviceError, Result};
+use ferry_gpu::GpuOptions;
 use ferry_gpu::Llvm;
 use ferry_model::Vendor;
 use ferry_sys::files::MappedFiles;
 
 use crate::api::{Api, Release, symbol};
-use crate::options::LiboffloadOptions;
 use crate::variables;
 
 const HELP: &str = "install the liboffload of LLVM 22 or 23, or set FERRY_LLVM to the folder of an LLVM that has it";
@@ -48,7 +48,7 @@ pub fn outlives_program(vendor: Vendor, driver: *mut c_void) -> bool {
 }
 
 /// Threads race to this, since no lock may be held in the dynamic loader.
-pub fn load(options: &LiboffloadOptions) -> Result<&'static Api> {
+pub fn load(options: &GpuOptions) -> Result<&'static Api> {
     static API: OnceLock<Api> = OnceLock::new();
     if let Some(api) = API.get() {
         return Ok(api);

@@ -8,15 +8,14 @@ use std::ffi::{CStr, CString, c_char};
 use std::sync::OnceLock;
 
 use ferry_device::{DeviceError, Result};
-
-use crate::options::LiboffloadOptions;
+use ferry_gpu::GpuOptions;
 
 /// `None` hides a variable.
 static REPLACED: OnceLock<Vec<(&CStr, Option<CString>)>> = OnceLock::new();
 
 /// # Safety
 /// `address` must lie in liboffload, which the loader has finished with.
-pub unsafe fn take_over(address: usize, options: &LiboffloadOptions) -> Result<()> {
+pub unsafe fn take_over(address: usize, options: &GpuOptions) -> Result<()> {
     let number = |value: Option<usize>| CString::new(value?.to_string()).ok();
     REPLACED.get_or_init(|| {
         vec![

@@ -1,7 +1,8 @@
 //! The suite that every back end passes, through the real liboffload, on the stand-ins for NVIDIA's and AMD's drivers.
 
 use ferry_device::Backend;
-use ferry_liboffload::{LiboffloadBackend, LiboffloadOptions};
+use ferry_gpu::GpuOptions;
+use ferry_liboffload::LiboffloadBackend;
 use ferry_model::Vendor;
 
 /// liboffload opens the drivers by name, so the test starts again with their folders on the loader's path.
@@ -15,7 +16,7 @@ fn the_gpus_of_both_stand_ins_pass_the_suite() {
         return assert!(ferry_tests::output(&mut again).unwrap().contains("1 passed"));
     }
     for (vendor, name) in [(Vendor::Nvidia, "Stand-in GPU 0"), (Vendor::Amd, "Stand-in AMD GPU")] {
-        let device = LiboffloadBackend::new(vendor, LiboffloadOptions::default()).devices().unwrap().remove(0);
+        let device = LiboffloadBackend::new(vendor, GpuOptions::default()).devices().unwrap().remove(0);
         assert_eq!(device.info().name, name);
         ferry_device::testing::suite::run(&*device);
     }
