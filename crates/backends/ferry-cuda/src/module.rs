@@ -203,7 +203,10 @@ impl CudaModule {
     }
 
     fn run(&self, queue: &mut dyn Queue, kernel: &CStr, array: FunctionArray) -> Result<()> {
-        let Some(kernel) = self.kernel(kernel)? else { return Ok(()) };
+        let Some(kernel) = self.kernel(kernel)? else {
+            array.warn_if_lost(self.bytes());
+            return Ok(());
+        };
         array.gather(self.bytes(), self, queue, |queue, functions| self.upload_table(queue, functions))?;
         // SAFETY: the kernel takes no arguments.
         unsafe { queue.launch(Launch::on_one_thread(kernel)) }

@@ -15,6 +15,25 @@ pub enum FunctionArray {
 }
 
 impl FunctionArray {
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Init => "__init_array_object_",
+            Self::Fini => "__fini_array_object_",
+        }
+    }
+
+    /// For an image that lacks the kernel which runs the array. In some builds clang 19 makes a plain function of that.
+    pub fn warn_if_lost(self, image: &[u8]) {
+        self.loss(image).inspect(|warning| eprintln!("ferry: warning: {warning}"));
+    }
+
+    fn loss(self, image: &[u8]) -> Option<String> {
+        let what = if let Self::Init = self { "constructors" } else { "destructors" };
+        let help = "clang 19 leaves that kernel out at random; link the program again, or use a later clang";
+        prioritised(image, self.prefix()).first()?;
+        Some(format!("the GPU's image has {what} and no kernel for them, so they do not run\n  help: {help}"))
+    }
+
     /// Builds the array that `nvptx$device$init` or `nvptx$device$fini` goes through, in the `module` of `image`.
     /// `upload` gives a device copy that lives as long as the module.
     pub fn gather(
@@ -24,12 +43,12 @@ impl FunctionArray {
         queue: &mut dyn Queue,
         upload: impl FnOnce(&mut dyn Queue, &[u64]) -> Result<DeviceAddr>,
     ) -> Result<()> {
-        let (prefix, bounds): (_, [&CStr; 2]) = match self {
-            Self::Init => ("__init_array_object_", [c"__init_array_start", c"__init_array_end"]),
-            Self::Fini => ("__fini_array_object_", [c"__fini_array_start", c"__fini_array_end"]),
+        let bounds: [&CStr; 2] = match self {
+            Self::Init => [c"__init_array_start", c"__init_array_end"],
+            Self::Fini => [c"__fini_array_start", c"__fini_array_end"],
         };
         let mut variables = Vec::new();
-        for name in prioritised(image, prefix) {
+        for name in prioritised(image, self.prefix()) {
             variables.extend(module.variable(&name)?.filter(|it| it.size == Some(size_of::<u64>())));
         }
         let mut functions = vec![0_u64; variables.len()];
@@ -66,6 +85,13 @@ fn prioritised(image: &[u8], prefix: &str) -> Vec<CString> {
         .collect();
     found.sort_by_key(|&(priority, _)| priority);
     found.into_iter().filter_map(|(_, name)| CString::new(name).ok()).collect()
+}
+
+#[test]
+fn only_listed_functions_can_be_lost() {
+    let image = b"\0__init_array_start\0__fini_array_start\0__init_array_object_table_1f_65535\0";
+    assert!(FunctionArray::Init.loss(image).is_some_and(|warning| warning.contains("has constructors")));
+    assert_eq!(FunctionArray::Fini.loss(image), None);
 }
 
 #[test]

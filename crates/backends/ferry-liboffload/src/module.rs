@@ -123,7 +123,10 @@ impl LiboffloadModule {
             (Vendor::Amd, FunctionArray::Fini) => c"amdgcn.device.fini",
             (Vendor::Intel, _) => return Ok(()),
         };
-        let Some(kernel) = self.kernel(name)? else { return Ok(()) };
+        let Some(kernel) = self.kernel(name)? else {
+            array.warn_if_lost(&self.image);
+            return Ok(());
+        };
         if self.gpu.vendor == Vendor::Nvidia {
             array.gather(&self.image, self, queue, |queue, functions| self.upload_table(queue, functions))?;
         }
