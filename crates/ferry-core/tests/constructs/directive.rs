@@ -40,6 +40,7 @@ impl Directive {
         self.item(Item { role: Role::Literal, ..Item::new(HostRange::new(HostAddr(value), 0), MapFlags::ARGUMENT) })
     }
 
+    #[cfg(not(feature = "shuttle"))]
     pub fn strided(self, flags: MapFlags, shape: Strided) -> Self {
         Self { strided: Some((flags, shape)), ..self }
     }
