@@ -38,6 +38,14 @@ pub fn members(unit: UnitRef<'_, Reader>, kind: &Entry) -> Vec<Entry> {
     members
 }
 
+/// A member that says nothing has the default of its `holder`.
+pub fn is_public(holder: &Entry, member: &Entry) -> bool {
+    match member.attr_value(gimli::DW_AT_accessibility) {
+        Some(stated) => stated == AttributeValue::Accessibility(gimli::DW_ACCESS_public),
+        None => holder.tag() != gimli::DW_TAG_class_type,
+    }
+}
+
 /// The type of a variable, member, pointer or array, without aliases and qualifiers.
 pub fn type_of(unit: UnitRef<'_, Reader>, entry: &Entry) -> Option<Entry> {
     use gimli::{DW_TAG_const_type, DW_TAG_restrict_type, DW_TAG_typedef, DW_TAG_volatile_type};

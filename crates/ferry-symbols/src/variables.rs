@@ -20,6 +20,16 @@ const MOST: usize = 20_000;
 const ASSEMBLED: usize = 1 << 62;
 const MAX_ASSEMBLED: usize = 4096;
 
+/// How C++'s containers and smart pointers give their data.
+pub const GETTERS: [&str; 2] = [DATA, GET];
+const DATA: &str = ".data()";
+const GET: &str = ".get()";
+
+/// As people write it: `solver->u` for `solver.get()->u`.
+pub fn without_get(expression: &str) -> String {
+    expression.replace(".get()->", "->")
+}
+
 /// The state of one call.
 pub struct Machine<'a> {
     /// Where the file starts in memory.
@@ -38,7 +48,18 @@ pub struct Variable {
     /// Of its declaration.
     pub line: u32,
     pub module: Option<String>,
+    pub access: Access,
     pub content: Content,
+}
+
+/// Who else may name a variable of C++.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    Plain,
+    /// It lies in `this`, so the other member functions call it the same.
+    Own,
+    /// It lies in a member of another object that is not public.
+    Private,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,6 +75,13 @@ pub enum Content {
     },
     /// A container of the standard library holds this pointer.
     Inside(usize),
+    /// The same, for one that has one of the [`GETTERS`].
+    Elements {
+        value: usize,
+        element: usize,
+        count: Option<usize>,
+        getter: &'static str,
+    },
     Integer(usize),
     /// It has been optimised away.
     Unknown,
@@ -146,6 +174,7 @@ struct Search<'a> {
     fortran: bool,
     module: Option<String>,
     line: u32,
+    access: Access,
     found: Vec<Variable>,
     /// The bytes at [`ASSEMBLED`], where they are known.
     assembled: RefCell<Vec<Option<u8>>>,
@@ -163,6 +192,7 @@ impl<'a> Search<'a> {
             fortran,
             module: None,
             line: 0,
+            access: Access::Plain,
             found: Vec::new(),
             assembled: RefCell::default(),
         }
@@ -235,6 +265,7 @@ impl<'a> Search<'a> {
         let declaration = origin.as_ref().unwrap_or(entry);
         let Some(name) = name(self.unit, declaration).filter(|name| !name.starts_with('.')) else { return };
         self.line = number(declaration, gimli::DW_AT_decl_line).unwrap_or(0) as u32;
+        self.access = if name == "this" && !self.fortran { Access::Own } else { Access::Plain };
         let place = match number(entry, gimli::DW_AT_const_value) {
             Some(value) => Some(Place::Value(value)),
             None => self.place(entry, gimli::DW_AT_location, None),
@@ -247,7 +278,7 @@ impl<'a> Search<'a> {
 
     fn add(&mut self, expression: &str, content: Content) {
         let (expression, module) = (expression.into(), self.module.clone());
-        self.found.push(Variable { expression, line: self.line, module, content });
+        self.found.push(Variable { expression, line: self.line, module, access: self.access, content });
     }
 
     fn describe(&mut self, expression: &str, place: Place, kind: &Entry, depth: usize) {
@@ -284,6 +315,7 @@ impl<'a> Search<'a> {
             }
             (gimli::DW_TAG_array_type, Place::Memory(address)) => _ = self.array(expression, address, kind, depth),
             (_, Place::Memory(begin)) => {
+                self.owned(expression, begin, kind, depth);
                 self.members(&format!("{expression}{}", if self.fortran { "%" } else { "." }), begin, kind, depth);
                 self.add(expression, Content::Object { begin, len: size(self.unit, kind) });
             }
@@ -291,33 +323,61 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn members(&mut self, prefix: &str, begin: usize, kind: &Entry, depth: usize) {
-        for member in members(self.unit, kind) {
+    fn members(&mut self, prefix: &str, begin: usize, holder: &Entry, depth: usize) {
+        for member in members(self.unit, holder) {
             let offset = number(&member, gimli::DW_AT_data_member_location);
             let (Some(offset), Some(kind)) = (offset, type_of(self.unit, &member)) else { continue };
-            let address = begin.wrapping_add(offset);
+            let (address, outer) = (begin.wrapping_add(offset), self.access);
+            if !self.fortran && !prefix.is_empty() && !entries::is_public(holder, &member) {
+                self.access = Access::Private;
+            }
             match name(self.unit, &member) {
                 // Such names are the standard library's own, and cannot be written in a clause.
                 Some(name) if name.starts_with("_M_") || name.starts_with("__") => {
-                    self.container(prefix.trim_end_matches(['.', '-', '>']), address, &kind, 0);
+                    for value in self.pointers(address, &kind, 0).into_iter().filter_map(|(value, _)| value) {
+                        self.add(prefix.trim_end_matches(['.', '-', '>']), Content::Inside(value));
+                    }
                 }
                 Some(name) => self.describe(&format!("{prefix}{name}"), Place::Memory(address), &kind, depth + 1),
                 None => self.members(prefix, address, &kind, depth),
             }
+            self.access = outer;
         }
     }
 
-    fn container(&mut self, expression: &str, address: usize, kind: &Entry, depth: usize) {
+    /// What a `std::vector` or a smart pointer owns. In libstdc++ and libc++, its first pointer leads there.
+    fn owned(&mut self, expression: &str, begin: usize, kind: &Entry, depth: usize) -> Option<()> {
+        let getter = match name(self.unit, kind)?.split_once('<')?.0 {
+            "vector" => DATA,
+            "unique_ptr" | "shared_ptr" => GET,
+            _ => return None,
+        };
+        let pointers = self.pointers(begin, kind, 0);
+        let Some((value, inner)) = pointers.first().and_then(|(value, kind)| value.zip(type_of(self.unit, kind)))
+        else {
+            self.add(expression, Content::Unknown);
+            return None;
+        };
+        let element = size(self.unit, &inner).filter(|_| value != 0)?;
+        let end = pointers.get(1).and_then(|(end, _)| *end).filter(|_| getter == DATA);
+        let count = end.and_then(|end| end.checked_sub(value)?.checked_div(element));
+        self.add(expression, Content::Elements { value, element, count, getter });
+        if getter == GET {
+            self.members(&format!("{expression}{GET}->"), value, &inner, depth + 1);
+        }
+        Some(())
+    }
+
+    /// Each pointer in an object, with its type.
+    fn pointers(&self, address: usize, kind: &Entry, depth: usize) -> Vec<(Option<usize>, Entry)> {
         if kind.tag() == gimli::DW_TAG_pointer_type {
-            self.read(address, 8).into_iter().for_each(|value| self.add(expression, Content::Inside(value)));
+            return vec![(self.read(address, 8), kind.clone())];
         }
-        for member in members(self.unit, kind).iter().filter(|_| depth <= DEPTH) {
-            if let (Some(offset), Some(kind)) =
-                (number(member, gimli::DW_AT_data_member_location), type_of(self.unit, member))
-            {
-                self.container(expression, address.wrapping_add(offset), &kind, depth + 1);
-            }
-        }
+        let inside = |member: &Entry| {
+            let offset = number(member, gimli::DW_AT_data_member_location).filter(|_| depth < entries::DEEPEST)?;
+            Some(self.pointers(address.wrapping_add(offset), &type_of(self.unit, member)?, depth + 1))
+        };
+        members(self.unit, kind).iter().filter_map(inside).flatten().collect()
     }
 
     fn array(&mut self, expression: &str, address: usize, kind: &Entry, depth: usize) -> Option<()> {

@@ -63,6 +63,26 @@ fn the_advice_follows_swapped_pointers_and_containers() {
 }
 
 #[test]
+fn the_advice_takes_pointers_from_containers() {
+    follow_advice("vectors.cpp", &["auto *heat_data = heat.data();", "update from(heat_data[0:"]);
+}
+
+#[test]
+fn the_advice_follows_member_functions() {
+    follow_advice("solver_class.cpp", &["_data = field_.data();", "update from(field_data[0:field_.size()]) if(step"]);
+    follow_advice("solver_object.cpp", &["_data = solver->next;", "update from(solver_field_data[0:solver->n])"]);
+}
+
+#[test]
+fn a_private_member_is_said_to_be_so() {
+    let (bench, source) = (Bench::new(), root().join("tests/programs/profile/solver_object.cpp"));
+    let private = bench.0.path().join("private.cpp");
+    std::fs::write(&private, std::fs::read_to_string(&source).unwrap().replace("struct", "class")).unwrap();
+    assert!(profile(&bench, &private, "-O0").2.contains("`friend`"));
+    assert!(!profile(&bench, &source, "-O0").2.contains("`friend`"));
+}
+
+#[test]
 fn the_advice_mends_a_port_in_fortran() {
     let clause = "before first_port.f90:52\n              !$omp target data map(tofrom: outgoing, pressure, work)";
     let read = "!$omp target update from(pressure) if(mod(step, 20) == 0)";

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ferry_model::{HostAddr, HostRange};
 use ferry_symbols::dwarf::Lines;
-use ferry_symbols::variables::{Call, Content, Machine, Variable};
+use ferry_symbols::variables::{Access, Call, Content, GETTERS, Machine, Variable, without_get};
 use ferry_sys::files::MappedFiles;
 use ferry_sys::stack::{Caller, peek};
 use foldhash::HashMap;
@@ -37,11 +37,14 @@ pub struct View {
 pub struct Holder {
     /// The first is that of `item`. The others are pointers into it, or its container.
     pub names: Vec<String>,
-    /// As a clause would list it.
+    /// As a clause would list it, if a clause could call a container's `data()` or `get()`.
     pub item: String,
     /// Of its declaration, if that is in the function.
     pub line: Option<u32>,
     pub module: Option<String>,
+    pub access: Access,
+    /// Whether a name is that of a container, whose assignment copies the values.
+    pub has_container: bool,
 }
 
 impl Program {
@@ -101,12 +104,18 @@ impl Program {
                     || ["++", "--", "&", "swap("].iter().any(|it| text.contains(&format!("{it}{parameter}")))
             };
             let known = callee.variables.iter().find(|it| it.expression == *parameter).map(|it| it.content);
-            let lost =
-                caller.variables.iter_mut().find(|it| it.expression == *actual && it.content == Content::Unknown);
+            let container = GETTERS.into_iter().find_map(|getter| Some((actual.strip_suffix(getter)?, getter)));
+            let name = container.map_or(&**actual, |(name, _)| name);
+            let lost = caller.variables.iter_mut().find(|it| it.expression == name && it.content == Content::Unknown);
             if let (Some(content @ (Content::Pointer { .. } | Content::Integer(_))), Some(lost)) = (known, lost)
                 && !procedure.children.iter().any(|child| child.any(&mut |it| changes(&it.text)))
             {
-                lost.content = content;
+                lost.content = match (content, container) {
+                    (Content::Pointer { value, element }, Some((_, getter))) => {
+                        Content::Elements { value, element, count: None, getter }
+                    }
+                    _ => content,
+                };
             }
         }
         Some(())
@@ -127,7 +136,7 @@ impl Program {
             let renamed = |it: &Variable| {
                 let member =
                     it.expression.strip_prefix(actual).filter(|it| it.is_empty() || it.starts_with(['%', '(']))?;
-                Some(Variable { expression: format!("{dummy}{member}"), line, module: None, content: it.content })
+                Some(Variable { expression: format!("{dummy}{member}"), line, module: None, ..*it })
             };
             callee.variables.extend(caller.variables.iter().chain(&view.globals).filter_map(renamed));
         }
@@ -149,20 +158,24 @@ impl View {
     pub fn holders(&self, range: HostRange, section: Option<&str>) -> Vec<Option<Holder>> {
         let holder = |call: &Call| {
             let find = |variables: &[Variable], is_local: bool| {
-                let pointer = || variables.iter().find_map(|it| Some((it, self.section_of(it, range, section, call)?)));
+                let sections = variables.iter().filter_map(|it| Some((it, self.section_of(it, range, section, call)?)));
+                let pointer = || sections.min_by_key(|(it, _)| (it.access == Access::Private, is_container(it)));
                 let (variable, item) =
                     whole(variables, range).map(|it| (it, it.expression.clone())).or_else(pointer)?;
                 let is_alias = |other: &&Variable| match other.content {
-                    Content::Pointer { value, .. } | Content::Inside(value) => range.holds(HostAddr(value)),
+                    Content::Pointer { value, .. } | Content::Inside(value) | Content::Elements { value, .. } => {
+                        range.holds(HostAddr(value))
+                    }
                     Content::Object { begin, len } => {
                         begin == range.begin.0 && len.is_none_or(|len| len <= range.len())
                     }
                     _ => false,
                 };
                 let others = call.variables.iter().chain(&self.globals).filter(is_alias);
-                let (mut names, module) = (vec![variable.expression.clone()], variable.module.clone());
-                names.extend(BTreeSet::from_iter(others.map(|it| it.expression.clone())));
-                Some(Holder { names, item, line: is_local.then_some(variable.line), module })
+                let (mut names, module) = (vec![without_get(&variable.expression)], variable.module.clone());
+                names.extend(BTreeSet::from_iter(others.clone().map(|it| without_get(&it.expression))));
+                let (line, has_container) = (is_local.then_some(variable.line), others.into_iter().any(is_container));
+                Some(Holder { names, item, line, module, access: variable.access, has_container })
             };
             let is_hidden = |global: &Holder| call.variables.iter().any(|local| local.expression == global.names[0]);
             find(&call.variables, true).or_else(|| find(&self.globals, false).filter(|global| !is_hidden(global)))
@@ -172,9 +185,18 @@ impl View {
 
     /// `pointer[0:n]`, with a length that `call` can write.
     fn section_of(&self, pointer: &Variable, range: HostRange, listed: Option<&str>, call: &Call) -> Option<String> {
-        let Content::Pointer { value, element } = pointer.content else { return None };
+        let name = &pointer.expression;
+        let (value, element, base, size) = match pointer.content {
+            Content::Pointer { value, element } => (value, element, name.clone(), None),
+            Content::Elements { value, element, count, getter } => (value, element, format!("{name}{getter}"), count),
+            _ => return None,
+        };
         if value != range.begin.0 || element == 0 || !range.len().is_multiple_of(element) {
             return None;
+        }
+        let count = range.len() / element;
+        if size == Some(count) {
+            return Some(format!("{base}[0:{name}.size()]"));
         }
         let value_in =
             |call: &Call, word: &str| call.variables.iter().find(|it| it.expression == word).map(|it| it.content);
@@ -188,12 +210,18 @@ impl View {
         let bounds = listed.and_then(|listed| listed.get(super::names::without_section(listed).len()..));
         let bounds = bounds.filter(|bounds| bounds.starts_with("[0:") || bounds.starts_with("[:"));
         if let Some(bounds) = bounds.filter(|bounds| words(bounds).all(|word| means_the_same(word).is_some())) {
-            return Some(format!("{}{bounds}", pointer.expression));
+            return Some(format!("{base}{bounds}"));
         }
-        let count = range.len() / element;
-        let length = call.variables.iter().chain(&self.globals).find(|it| it.content == Content::Integer(count));
-        Some(format!("{}[0:{}]", pointer.expression, length.map_or(count.to_string(), |it| it.expression.clone())))
+        // Where the array is in reach, its length must be too.
+        let is_length =
+            |it: &&Variable| it.content == Content::Integer(count) && it.access <= pointer.access.max(Access::Own);
+        let length = call.variables.iter().chain(&self.globals).find(is_length);
+        Some(format!("{base}[0:{}]", length.map_or(count.to_string(), |it| it.expression.clone())))
     }
+}
+
+fn is_container(variable: &Variable) -> bool {
+    matches!(variable.content, Content::Inside(_) | Content::Elements { .. })
 }
 
 fn whole(variables: &[Variable], range: HostRange) -> Option<&Variable> {

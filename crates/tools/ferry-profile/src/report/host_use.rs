@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use crate::source::{Kind, Sources, Statement, bracketed, words};
+use ferry_symbols::variables::GETTERS;
+
+use crate::source::{Kind, Sources, Statement, arguments, bracketed, words};
 
 /// These do not look at an array's values.
 const INQUIRIES: [&str; 9] = ["size", "sizeof", "shape", "lbound", "ubound", "allocated", "associated", "swap", "kind"];
@@ -22,7 +24,9 @@ pub struct Search<'a> {
     /// All that the statements may call it.
     pub names: &'a [String],
     pub is_fortran: bool,
+    /// Whether the procedures that they call may use those names too.
     pub is_global: bool,
+    pub is_container: bool,
     pub sources: &'a Sources,
     /// The lines of this file that hold a directive, or a call that leads to one.
     pub offloading: &'a HashSet<u32>,
@@ -123,18 +127,50 @@ impl Search<'_> {
                 || after.starts_with(".size");
             let is_swap = words(text).any(|word| word == "swap");
             // C may pass a pointer on without looking at its target.
-            let only_points =
-                !self.is_fortran && !before.contains('(') && !before.ends_with('*') && !after.starts_with('[');
+            let is_pointer = !self.is_fortran && !self.is_container || GETTERS.iter().any(|it| after.starts_with(it));
+            let after = GETTERS.iter().find_map(|it| after.strip_prefix(it)).unwrap_or(after);
+            let is_argument = before.matches('(').count() > before.matches(')').count();
+            let is_declared = after.starts_with('=') && !after.starts_with("==") && words(before).next().is_some();
+            let is_followed = before.ends_with('*') || after.starts_with('[');
+            let only_points = is_pointer && !is_argument && !is_followed || is_declared && !self.is_fortran;
             !is_inquiry && !is_swap && !only_points && !text.starts_with("use ")
         };
-        let in_callee = |word: &str| {
-            let mut callees = self.sources.all().flat_map(|source| source.procedures_named(word));
-            let mut uses = |it: &Statement| it.kind != Kind::Directive && self.uses(&it.text, calls - 1);
-            let is_hidden = |callee: &Statement| self.places(&callee.text).count() != 0;
-            callees.any(|callee| !is_hidden(callee) && callee.children.iter().any(|child| child.any(&mut uses)))
-        };
         let is_passed_on = self.is_global && calls != 0;
-        self.places(text).any(looks) || is_passed_on && words(text).any(in_callee)
+        self.places(text).any(looks)
+            || is_passed_on && words(text).any(|word| self.is_used_in(word, calls - 1) == Some(true))
+            || self.names.iter().any(|name| self.is_used_by_method(name, text, calls))
+    }
+
+    /// `None` if the procedure's source is not known.
+    fn is_used_in(&self, procedure: &str, calls: usize) -> Option<bool> {
+        let mut callees = self.sources.all().flat_map(|source| source.procedures_named(procedure)).peekable();
+        callees.peek()?;
+        let mut uses = |it: &Statement| it.kind != Kind::Directive && self.uses(&it.text, calls);
+        let is_hidden = |callee: &Statement| self.places(&callee.text).count() != 0;
+        Some(callees.any(|callee| !is_hidden(callee) && callee.children.iter().any(|child| child.any(&mut uses))))
+    }
+
+    /// Whether `text` calls a procedure of an object that holds the member `name`, and that one may use it.
+    fn is_used_by_method(&self, name: &str, text: &str, calls: usize) -> bool {
+        let mut joints = ["->", ".", "%"].into_iter().flat_map(|joint| name.match_indices(joint));
+        joints.any(|(at, joint)| {
+            let (object, member) = name.split_at(at + joint.len());
+            let names = &[member.into()];
+            let inside = Search { names, is_global: true, reads: Vec::new(), ..*self };
+            let is_apart = |at: usize| !text[..at].ends_with(|it: char| it.is_alphanumeric() || it == '_');
+            text.match_indices(object).filter(|&(at, _)| is_apart(at)).any(|(at, _)| {
+                let rest = &text[at + object.len()..];
+                let method = words(rest).next().unwrap_or("");
+                let arguments = rest.trim_start().get(method.len()..).unwrap_or("").trim_start();
+                // Fortran's procedure has a name of its own for the object, and its call looks like an array's element.
+                if self.is_fortran {
+                    let is_known = || inside.is_used_in(method, 0).is_some();
+                    return text[..at].ends_with("call ") || arguments.starts_with("()") || is_known();
+                }
+                arguments.starts_with('(')
+                    && calls.checked_sub(1).and_then(|it| inside.is_used_in(method, it)) != Some(false)
+            })
+        })
     }
 
     fn is_assigned(&self, text: &str) -> bool {
@@ -147,6 +183,34 @@ impl Search<'_> {
             let assigns = operator.starts_with('=') && !operator.starts_with("==") && !operator.starts_with("=>");
             before.is_empty() && assigns && (has_subscript || self.is_fortran)
         })
+    }
+
+    /// The other names that the array takes in a statement, where pointers or containers are swapped or assigned.
+    pub fn partners(&self, statement: &Statement) -> Vec<String> {
+        let mut pairs = Vec::new();
+        statement.any(&mut |it| {
+            let text = it.text.trim_end_matches(';');
+            let swapped = || match &arguments(text, "swap")?[..] {
+                [one, other] => Some([one.clone(), other.clone()]),
+                [other] => Some([text.split_once(".swap")?.0.into(), other.clone()]),
+                _ => None,
+            };
+            let assigned = || {
+                let (left, right) = text.split_once(if self.is_fortran { "=>" } else { "=" })?;
+                Some([left.trim().rsplit([' ', '*']).next()?.into(), right.trim().into()])
+            };
+            pairs.extend(swapped().or_else(assigned).filter(|_| it.kind == Kind::Plain));
+            false
+        });
+        let is_name = |text: &String| !text.contains(['(', '[', ' ']) && text.starts_with(char::is_alphabetic);
+        let mut names = self.names.to_vec();
+        while let Some(new) = pairs.iter().find_map(|[one, other]| {
+            let new = [(one, other), (other, one)].into_iter().find(|it| names.contains(it.0) && !names.contains(it.1));
+            new.map(|(_, new)| new.clone()).filter(is_name)
+        }) {
+            names.push(new);
+        }
+        names.split_off(self.names.len())
     }
 
     /// Whether a statement gives the array new storage.
@@ -172,6 +236,7 @@ mod tests {
             names: &[name.into()],
             is_fortran,
             is_global: false,
+            is_container: false,
             sources,
             offloading,
             offloaders: &HashSet::new(),
@@ -192,9 +257,13 @@ mod tests {
         assert_eq!(c("run(a);\nif (due())\n a[0] += 1;"), (vec![(2, None)], true));
         assert_eq!(c("run(a);\nif (k) {\n show(a);\n}\nshow(a);"), (vec![(3, None), (5, None)], false));
         assert_eq!(c("run(a);\n#pragma omp target update from(a[0:n])\nshow(a);"), (vec![], false));
-        let fortran = |body| found("a.f90", "g%u", body);
+        assert_eq!(c("run(a);\ndouble *p = f(), *a = p;\n*a = 1;"), (vec![(3, None)], false));
+        assert_eq!(found("a.c", "s.u", "run(s);\nt.save(); n = s.n;\ns.save();"), (vec![(3, None)], false));
+        let fortran = |body: &str| found("a.f90", "g%u", body);
         assert_eq!(fortran("call run(g)\nx = g%v(1) + size(g%u) + g%up"), (vec![], false));
-        assert_eq!(fortran("call run(g)\ncall save(g)"), (vec![(2, None)], false));
+        for read in ["call save(g)", "call g%save", "x = g%norm()"] {
+            assert_eq!(fortran(&format!("call run(g)\n{read}")), (vec![(2, None)], false), "{read}");
+        }
         assert_eq!(
             fortran("call run(g)\nif (mod(k, 5) == 0) g%u = 0"),
             (vec![(2, Some("mod(k, 5) == 0".into()))], true)

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 use ferry_core::ConstructKind;
+use ferry_symbols::variables::Access;
 
 use super::host_use::Search;
 use super::region::{Position, Region, Update};
@@ -31,6 +32,12 @@ struct Loop<'a> {
     callers: &'a [Call],
     file: &'a str,
     lines: RangeInclusive<u32>,
+}
+
+impl Loop<'_> {
+    fn statement<'s>(&self, source: &'s Source) -> Option<&'s Statement> {
+        source.around(*self.lines.start()).find(|it| it.lines == self.lines && it.kind == Kind::Loop)
+    }
 }
 
 /// One array in one loop.
@@ -78,6 +85,7 @@ pub fn plan(recorder: &Recorder, symbols: &Symbols) -> (Vec<Region>, HashMap<Sub
         };
         let clashes = |other: &&&Resident<'_>| other.holder.item == resident.holder.item || overlaps(other);
         if by_loop[&resident.around].iter().filter(clashes).count() == 1
+            && !planner.is_read_as_another(resident, &by_loop[&resident.around])
             && let Some(region) = planner.region(resident)
         {
             mended.extend(resident.uses.iter().filter_map(|(_, it)| Some((it.subject?, region.place.clone()))));
@@ -117,7 +125,8 @@ impl<'a> Planner<'a> {
             let procedure = self.sources.get(file)?.procedure_around(*line)?;
             words(&item).next().filter(|root| procedure.has_word(root))?;
             let line = declared.as_ref().map(|it| it.line);
-            Some(Holder { names: vec![without_section(&item).into()], item, line, module: None })
+            let names = vec![without_section(&item).into()];
+            Some(Holder { names, item, line, module: None, access: Access::Plain, has_container: false })
         };
         of.holders.get(depth)?.clone().or_else(listed)
     }
@@ -174,12 +183,14 @@ impl<'a> Planner<'a> {
 
     fn search<'s>(&'s self, holder: &'s Holder, source: &Source, offloading: &'s HashSet<u32>) -> Search<'s> {
         // The variables of Fortran's main program are its procedures' too.
-        let (names, is_global, sources) = (&*holder.names, holder.line.is_none() || source.is_fortran, &self.sources);
+        let is_global = holder.line.is_none() || source.is_fortran || holder.access == Access::Own;
+        let (names, sources) = (&*holder.names, &self.sources);
         let (is_fortran, reads) = (source.is_fortran, Vec::new());
         Search {
             names,
             is_fortran,
             is_global,
+            is_container: holder.has_container,
             sources,
             offloading,
             offloaders: &self.offloaders,
@@ -187,6 +198,22 @@ impl<'a> Planner<'a> {
             assigns: false,
             is_fresh: false,
         }
+    }
+
+    /// Whether the host reads the array after a swap, by a name for which none of the loop's arrays gets an update.
+    fn is_read_as_another(&self, resident: &Resident<'a>, all: &[&Resident<'a>]) -> bool {
+        let Resident { around, holder, .. } = resident;
+        let Some((source, statement)) = self.sources.get(around.file).and_then(|it| Some((it, around.statement(it)?)))
+        else {
+            return false;
+        };
+        let offloading = &self.offloading[around.file];
+        let mut names = self.search(holder, source, offloading).partners(statement);
+        names.retain(|name| all.iter().all(|other| !other.holder.names.contains(name)));
+        let partners = Holder { names, ..holder.clone() };
+        let mut search = self.search(&partners, source, offloading);
+        search.list(&statement.children, false);
+        !search.reads.is_empty()
     }
 
     /// The host's reads in the loop and in the functions that lead from it to directives, and whether it assigns too.
@@ -200,10 +227,7 @@ impl<'a> Planner<'a> {
                     continue;
                 };
                 let (scope, holder) = match depth == outermost {
-                    true => (
-                        source.around(*line).find(|it| it.lines == resident.around.lines && it.kind == Kind::Loop),
-                        Some(resident.holder.clone()),
-                    ),
+                    true => (resident.around.statement(source), Some(resident.holder.clone())),
                     false => (source.procedure_around(*line), self.holder(of, depth)),
                 };
                 let (Some(scope), Some(holder)) = (scope, holder) else { continue };
@@ -237,6 +261,7 @@ impl<'a> Planner<'a> {
             place: Place { file: Some(around.file.into()), line: Some(*around.lines.start()), address: None },
             last_line: *around.lines.end(),
             fortran: self.sources.get(around.file)?.is_fortran,
+            private: holder.access == Access::Private,
             nowait: uses.iter().any(|(_, it)| it.nowait),
             ..Region::default()
         };

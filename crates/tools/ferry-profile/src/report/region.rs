@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use ferry_symbols::variables::without_get;
 use serde::{Deserialize, Serialize};
 
 use super::symbols::Place;
 use crate::record::Tally;
+use crate::source::words;
 
 /// Fortran allows 132 characters.
 const WIDTH: usize = 100;
@@ -22,6 +24,9 @@ pub struct Region {
     pub fortran: bool,
     /// Whether it holds `nowait` constructs, which must finish before an update and before its end.
     pub nowait: bool,
+    /// Whether it lists a member that the loop's function may have no right to name.
+    #[serde(default)]
+    pub private: bool,
     /// The map type of each list item.
     pub maps: BTreeMap<String, String>,
     pub updates: Vec<Update>,
@@ -90,6 +95,7 @@ impl Region {
         other.updates.iter().for_each(|update| self.update(update.clone()));
         self.saves += other.saves;
         self.nowait |= other.nowait;
+        self.private |= other.private;
         self.write_edits();
     }
 
@@ -98,12 +104,16 @@ impl Region {
             let items = Vec::from_iter(self.maps.iter().filter(|(_, it)| *it == kind).map(|(item, _)| &**item));
             (!items.is_empty()).then(|| format!(" map({kind}: {})", items.join(", ")))
         };
-        let start =
-            self.directive(&format!("target data{}", String::from_iter(MAP_TYPES.into_iter().filter_map(clause))));
+        let clauses = String::from_iter(MAP_TYPES.into_iter().filter_map(clause));
+        let (start, close) = self.with_pointers(&format!("target data{clauses}"), self.maps.keys());
         let is_number = |item: &String| {
             item.rsplit_once("[0:").is_some_and(|(_, it)| it.trim_end_matches(']').parse::<u64>().is_ok())
         };
-        let reason = self.maps.keys().any(is_number).then(|| "a length that is a number is this run's".into());
+        let reasons = [
+            self.maps.keys().any(is_number).then_some("a length that is a number is this run's"),
+            self.private.then_some("the members are private, so make this function their class's `friend`"),
+        ];
+        let reason = reasons.into_iter().flatten().map(String::from).reduce(|all, next| format!("{all}; {next}"));
         let mut edits = vec![Edit { place: self.place.clone(), position: Position::Before, lines: start, reason }];
         let wait = if self.nowait { self.directive("taskwait") } else { Vec::new() };
 
@@ -116,8 +126,9 @@ impl Region {
             let Update { place, position, motion, condition, reason, .. } = group[0].clone();
             let items = Vec::from_iter(group.iter().map(|it| &*it.item)).join(", ");
             let condition = condition.map_or_else(String::new, |it| format!(" if({it})"));
-            let update = self.directive(&format!("target update {motion}({items}){condition}"));
-            let lines = if position == Position::Keep { Vec::new() } else { [wait.clone(), update].concat() };
+            let text = format!("target update {motion}({items}){condition}");
+            let (update, close) = self.with_pointers(&text, group.iter().map(|it| &it.item));
+            let lines = if position == Position::Keep { Vec::new() } else { [wait.clone(), update, close].concat() };
             let reason = if position == Position::Keep { format!("{reason} ({items})") } else { reason };
             edits.push(Edit { place, position, lines, reason: Some(reason) });
         }
@@ -129,9 +140,31 @@ impl Region {
             }
             false => Vec::new(),
         };
+        let end = [end, close].concat();
         let place = Place { line: Some(self.last_line), ..self.place.clone() };
         edits.extend((!end.is_empty()).then_some(Edit { place, position: Position::After, lines: end, reason: None }));
         self.edits = edits;
+    }
+
+    /// No clause may call a function. So this puts a directive in a block that has a pointer for each container among
+    /// its `items`. The line that closes the block is returned apart.
+    fn with_pointers<'a>(&self, text: &str, items: impl Iterator<Item = &'a String>) -> (Vec<String>, Vec<String>) {
+        let (mut text, mut pointers) = (text.to_owned(), Vec::new());
+        for item in items.filter(|_| !self.fortran) {
+            let section = ["[0:", "[:"].iter().filter_map(|start| item.find(start)).min();
+            let base = &item[..section.unwrap_or(item.len())];
+            if base.contains("()") {
+                let parts = words(base).filter(|word| !["data", "get"].contains(word));
+                let name = String::from_iter(parts.flat_map(|word| [word.trim_matches('_'), "_"])) + "data";
+                let (sign, renamed) = (if section.is_some() { '*' } else { '&' }, item.replacen(base, &name, 1));
+                for before in [' ', '('] {
+                    text = text.replace(&format!("{before}{item}"), &format!("{before}{renamed}"));
+                }
+                pointers.push(format!("auto {sign}{name} = {};", without_get(base)));
+            }
+        }
+        let brace = |brace: &str| Vec::from_iter((!pointers.is_empty()).then(|| brace.to_owned()));
+        ([brace("{"), pointers.clone(), self.directive(&without_get(&text))].concat(), brace("}"))
     }
 
     /// With continuation lines.
