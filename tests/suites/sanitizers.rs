@@ -10,7 +10,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use ferry_tests::case::Case;
 use ferry_tests::toolchain::{Llvm, NEWEST};
-use ferry_tests::{clean_command, ferry, output, root, shell_status};
+use ferry_tests::{clean_command, ferry, one_core, output, root, shell_status};
 use libtest_mimic::{Arguments, Trial};
 
 /// ThreadSanitizer otherwise sleeps for a second at the end.
@@ -68,12 +68,6 @@ fn expect(arguments: &[&str], command: &[PathBuf], status: i32, texts: &[impl As
         ensure!(errors.contains(text), "{arguments:?}: standard error lacks {text:?}:\n{errors}");
     }
     Ok(errors)
-}
-
-fn one_core() -> Result<String> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).context("no affinity mask")?;
-    Ok(list.trim().chars().take_while(char::is_ascii_digit).collect())
 }
 
 fn judge(run: &Case, command: &[PathBuf]) -> Result<()> {

@@ -84,6 +84,27 @@ pub fn clean_command(program: impl AsRef<Path>, libdirs: &[&Path]) -> Command {
     command
 }
 
+/// Has `starter` run `command`, in that one's folder and environment.
+pub fn started_by(starter: &Command, command: &Command) -> Command {
+    let mut whole = Command::new(starter.get_program());
+    whole.args(starter.get_args()).arg(command.get_program()).args(command.get_args()).stdin(Stdio::null());
+    command.get_current_dir().map(|folder| whole.current_dir(folder));
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => whole.env(name, value),
+            None => whole.env_remove(name),
+        };
+    }
+    whole
+}
+
+/// The number of a core that this process may use.
+pub fn one_core() -> Result<String> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).context("no affinity mask")?;
+    Ok(list.trim().chars().take_while(char::is_ascii_digit).collect())
+}
+
 /// A status as a shell reports it.
 pub fn shell_status(status: ExitStatus) -> i32 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(-1)

@@ -58,7 +58,7 @@ impl Memory {
 
     /// Blocks touch each other, and small ones have no more than the alignment that the driver promises.
     pub fn allocate(&mut self, gpu: usize, len: usize) -> Result<u64> {
-        let address = self.next.next_multiple_of(if len >= PAGE { PAGE as u64 } else { 256 });
+        let address = self.next.next_multiple_of(if len >= 1 << 20 { PAGE as u64 } else { 256 });
         if len > self.available(gpu) || address + len as u64 > self.reservation.end {
             return Err(OUT_OF_MEMORY);
         }

@@ -77,6 +77,8 @@ static int use_files(const char *path, const char *other, char *bytes) {
     *first = 1, *second = 2;
     release((uint64_t)first), release((uint64_t)second);
   }
+#elif defined(CALLOC)
+  EXPECT(ask(MALLOC, 2 << 20, 0, 0) == 0);
 #endif
   return 0;
 }

@@ -55,6 +55,17 @@ fn a_refused_pitch_is_copied_row_by_row() -> Result<()> {
     outcome.expect(0, &["right, on the GPU"]).map(drop)
 }
 
+fn a_launch_that_lacks_memory_gets_the_pools() -> Result<()> {
+    let program = Program::build("stand_in/idle_pool.c", Toolchain::STOCK)?;
+    let outcome = program.run(program.on_ferry().env("STAND_IN_FAIL", "cuLaunchKernel 2 2"))?.expect(0, &["right"])?;
+    let calls = outcome.calls().filter(|call| ["cuLaunchKernel", "cuMemFree_v2"].contains(call));
+    let mut calls = Vec::from_iter(calls);
+    calls.dedup();
+    // No block is freed for its alignment either, which would wait for running kernels.
+    ensure!(calls.starts_with(&["cuLaunchKernel", "cuMemFree_v2", "cuLaunchKernel"]), "{calls:?}");
+    Ok(())
+}
+
 /// The region that is launched first has nothing wrong with it.
 fn a_bad_kernel_fails_its_image(toolchain: Toolchain) -> Result<()> {
     let program = Program::build("reductions.c", toolchain)?;
@@ -119,6 +130,7 @@ pub fn trials() -> Vec<Trial> {
         trial("failures::each_call", || each_call_fails(999, "CUDA_ERROR_UNKNOWN", |_| true)),
         trial("failures::each_allocation", || each_call_fails(2, "memory", |call| call.contains("Alloc"))),
         trial("execution::ptx_on_a_newer_gpu", ptx_runs_on_a_newer_gpu),
+        trial("execution::launch_lacks_memory", a_launch_that_lacks_memory_gets_the_pools),
         trial("execution::refused_pitch", a_refused_pitch_is_copied_row_by_row),
         trial("stand_in::is_strict", the_stand_in_is_strict),
     ];

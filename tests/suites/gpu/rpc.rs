@@ -1,7 +1,10 @@
 //! The generations of the client of LLVM's GPU C library, beyond those that the toolchains' own programs stand for.
 
+use std::process::Command;
+
 use anyhow::{Result, ensure};
 use ferry_tests::nvidia::Toolchain;
+use ferry_tests::{one_core, started_by};
 use libtest_mimic::Trial;
 
 use crate::program::{ABORTED, Program};
@@ -29,6 +32,21 @@ fn reads_as_llvm_does() -> Result<()> {
     program.run(program.on_llvm()?.env("STAND_IN_ZEROED", "1"))?.expect(0, &[]).map(drop)
 }
 
+/// Newer libraries ask the host only for `calloc` and its kin.
+fn calloc_fails_with_its_cause() -> Result<()> {
+    let program = Program::build_with("libc_files.c", Toolchain::NEWEST, &["-DCALLOC".into()])?;
+    program.run(&mut program.on_ferry())?.expect(0, &["`calloc`", "use `malloc`"]).map(drop)
+}
+
+/// A thread that spins in the driver would leave the server no time.
+fn one_core_is_left_to_the_server() -> Result<()> {
+    let program = Program::build("libc_files.c", Toolchain::NEWEST)?;
+    let mut pinned = started_by(Command::new("taskset").args(["--cpu-list", &one_core()?]), &program.on_ferry());
+    let outcome = program.run(&mut pinned)?.expect(0, &[])?;
+    ensure!(outcome.calls().any(|call| call == "cuEventSynchronize"), "no wait has slept");
+    Ok(())
+}
+
 fn serves_23() -> Result<()> {
     let program = build("libc_calls.cpp", 23)?;
     program.run(&mut program.on_ferry())?.expect(0, &["constructed 1\nline of 1\nto stderr 1\ndestroyed 1\n"]).map(drop)
@@ -43,6 +61,8 @@ pub fn trials() -> Vec<Trial> {
     vec![
         trial("rpc::as_llvm", prints_as_llvm_does),
         trial("rpc::files_as_llvm", reads_as_llvm_does),
+        trial("rpc::calloc", calloc_fails_with_its_cause),
+        trial("rpc::one_core", one_core_is_left_to_the_server),
         trial("rpc::23", serves_23),
         trial("rpc::18", refuses_18),
     ]

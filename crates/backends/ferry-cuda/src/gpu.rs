@@ -102,17 +102,12 @@ impl Gpu {
     }
 
     pub fn allocate(&self, len: usize, align: usize) -> Result<DeviceAddr> {
-        let align = align as u64;
         // SAFETY: the pointer is valid.
-        let take = |len: usize| output(|address| unsafe { self.driver.cuMemAlloc_v2(address, len.max(1)) });
-        // Padding every block would cost a large one a whole extra page of 2 MiB, and most come aligned.
-        let mut given = take(len)?;
-        if !given.0.is_multiple_of(align) {
-            // SAFETY: nothing has used the block.
-            unsafe { self.driver.cuMemFree_v2(given) }?;
-            given = take(len.saturating_add(align as usize))?;
-        }
-        let address = DeviceAddr(given.0.next_multiple_of(align));
+        let take = |len: usize| Ok(output(|address| unsafe { self.driver.cuMemAlloc_v2(address, len.max(1)) })?);
+        // SAFETY: nothing has used the block.
+        let free = |given| Ok(unsafe { self.driver.cuMemFree_v2(given) }?);
+        let given = ferry_gpu::with_room_to_align(len, align, take, free)?;
+        let address = DeviceAddr(given.0.next_multiple_of(align as u64));
         unpoisoned(self.allocations.write()).insert(address, Allocation { end: address + len, given });
         Ok(address)
     }

@@ -4,8 +4,8 @@ use std::ffi::c_uint;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferry_device::{DeviceAddr, Event, Foreign, Launch, Op, Queue, Rect, Result};
-use ferry_gpu::{LaunchEnvironment, Prepared, QueueMemory};
+use ferry_device::{DeviceAddr, Event, Foreign, Launch, Op, Queue, Rect, Result, cores};
+use ferry_gpu::{LaunchEnvironment, Prepared, QueueMemory, launch_failure};
 use ferry_model::{Geometry, HostAddr};
 
 use crate::driver::{self, Stream};
@@ -99,9 +99,11 @@ impl CudaQueue {
     }
 
     fn synchronise(&mut self) -> Result<()> {
+        // Spinning would keep the server of the kernel's `printf` off the only core.
+        let sleeps = std::mem::take(&mut self.idle_wait) || !self.in_flight.is_empty() && cores::count() == Some(1);
         // SAFETY: the queue owns the stream and the event.
         unsafe {
-            match std::mem::take(&mut self.idle_wait).then(|| self.record_event(Purpose::Sleep)) {
+            match sleeps.then(|| self.record_event(Purpose::Sleep)) {
                 Some(Ok(event)) => Ok(self.gpu.driver.cuEventSynchronize(event)?),
                 _ => Ok(self.gpu.driver.cuStreamSynchronize(self.stream)?),
             }
@@ -151,7 +153,8 @@ impl Queue for CudaQueue {
         // SAFETY: a handle is the address of a description that its module keeps.
         let kernel = unsafe { &*HostAddr(launch.kernel.0 as usize).as_ptr::<CudaKernel>() };
         let mut memory = StreamMemory { gpu: &self.gpu, stream: self.stream, copier: &mut self.copier };
-        let Prepared { shape, shared_bytes } = self.environment.prepare(&mut memory, &kernel.described, &mut launch)?;
+        let Prepared { shape, shared_bytes } =
+            self.environment.prepare(&mut memory, &kernel.described, &mut launch).map_err(launch_failure)?;
         kernel.allow_shared(&self.gpu, shared_bytes)?;
         self.parameters.clear();
         self.parameters.extend(launch.arguments.iter().map(|word| HostAddr::of(word)));
@@ -162,7 +165,7 @@ impl Queue for CudaQueue {
         let parameters = if self.parameters.is_empty() { std::ptr::null_mut() } else { self.parameters.as_mut_ptr() };
         let (function, extra) = (kernel.function, std::ptr::null_mut());
         // SAFETY: these are the kernel's own arguments, which the driver copies before it returns.
-        Ok(unsafe {
+        let launched = unsafe {
             self.gpu.driver.cuLaunchKernel(
                 function,
                 gx,
@@ -176,7 +179,8 @@ impl Queue for CudaQueue {
                 parameters,
                 extra,
             )
-        }?)
+        };
+        launched.map_err(|failure| launch_failure(failure.into()))
     }
 
     fn record(&mut self) -> Result<Event> {

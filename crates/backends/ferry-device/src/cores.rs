@@ -25,6 +25,12 @@ pub fn unbind_thread() {
     }
 }
 
+/// How many cores the process was given.
+pub fn count() -> Option<usize> {
+    // SAFETY: the set is initialised.
+    Some(unsafe { libc::CPU_COUNT(CORES.get()?.as_ref()?) } as usize)
+}
+
 /// How many threads a copy can have now, the calling one included.
 pub fn for_copy() -> usize {
     (1 + idle().unwrap_or(0)).min(MAX_COPY_THREADS)
@@ -35,9 +41,7 @@ fn idle() -> Option<usize> {
     let mut text = [0; 128];
     let len = std::fs::File::open("/proc/loadavg").and_then(|mut file| file.read(&mut text)).ok()?;
     let (running, _) = str::from_utf8(&text[..len]).ok()?.split(' ').nth(3)?.split_once('/')?;
-    // SAFETY: the set is initialised.
-    let cores = unsafe { libc::CPU_COUNT(CORES.get()?.as_ref()?) } as usize;
-    Some(cores.saturating_sub(running.parse::<usize>().ok()?.max(1)))
+    Some(count()?.saturating_sub(running.parse::<usize>().ok()?.max(1)))
 }
 
 /// Runs `work` on up to `threads` threads, the calling one included, and waits for all of them.

@@ -43,6 +43,8 @@ pub enum Cause {
     Absent,
     /// The image is meant for the device, but ferry cannot run it there.
     Unsupported,
+    /// A launch has done nothing for lack of memory, and may be tried again.
+    NoRoomToLaunch,
     Other,
 }
 

@@ -8,10 +8,10 @@
 //! The last team of a reduction zeroes the counters again. So the block is written only when it changes, and serves
 //! every kernel of one queue.
 
-use ferry_device::{DeviceAddr, DeviceError, Launch, Op, Result};
+use ferry_device::{Cause, DeviceAddr, DeviceError, Launch, Op, Result};
 use ferry_model::{Convention, Fallback, Geometry};
 
-use crate::geometry::{GeometryOptions, Shape};
+use crate::geometry::{GeometryOptions, Mode, Shape};
 use crate::kernel::{GpuKernel, Reduction};
 
 /// Of the buffers in the block.
@@ -32,6 +32,16 @@ pub trait QueueMemory {
     /// # Safety
     /// As for [`Queue::transfer`](ferry_device::Queue::transfer).
     unsafe fn transfer(&mut self, batch: &[Op]) -> Result<()>;
+}
+
+/// A launch takes memory too: for its environment, and in the driver for the stacks of its threads.
+#[cold]
+pub fn launch_failure(error: DeviceError) -> DeviceError {
+    if error != DeviceError::OutOfMemory {
+        return error;
+    }
+    let help = "map less at a time, or give the kernel smaller private arrays and reductions";
+    DeviceError::with_help("the device has no memory left for its launch", help).caused_by(Cause::NoRoomToLaunch)
 }
 
 /// What the driver is to be asked for.
@@ -93,7 +103,9 @@ impl LaunchEnvironment {
         })?;
         let memory @ TeamMemory { shared_bytes, .. } = TeamMemory::of(kernel, geometry, self.least_shared_bytes);
         if let Some(index) = convention.environment(arguments.len()) {
-            let needs_one = kernel.reduction != Reduction::Fixed(0) || shared_bytes != 0;
+            // A bare kernel has no device runtime to read one.
+            let needs_one =
+                kernel.reduction != Reduction::Fixed(0) || shared_bytes != 0 && kernel.bounds.mode != Mode::Bare;
             if convention != Convention::EnvironmentFirst
                 && matches!(kernel.reduction, Reduction::Fixed(_))
                 && needs_one

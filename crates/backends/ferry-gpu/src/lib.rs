@@ -4,6 +4,7 @@
 //! [`LaunchEnvironment`] for each queue, which gives a launch its shape and its hidden argument. The modules
 //! [`machine`] and [`bitcode`] find the GPUs and the compiler that every vendor's back end needs.
 
+mod allocation;
 pub mod bitcode;
 mod constructors;
 mod environment;
@@ -16,11 +17,12 @@ mod options;
 mod upload;
 mod variables;
 
+pub use allocation::with_room_to_align;
 pub use constructors::FunctionArray;
 pub use environment::{DeviceEnvironment, indirect_table};
 pub use geometry::{GeometryOptions, Limits, Shape};
 pub use kernel::{Description, GpuKernel};
-pub use launch::{LaunchEnvironment, Prepared, QueueMemory};
+pub use launch::{LaunchEnvironment, Prepared, QueueMemory, launch_failure};
 pub use llvm::{Linked, Llvm, trusts_environment};
 pub use options::GpuOptions;
 pub use upload::upload;

@@ -114,8 +114,10 @@ pub type ApiResult<T> = std::result::Result<T, Failure>;
 
 impl Failure {
     /// The plugins give most failures one code, and the driver's own text.
-    pub fn is_out_of_memory(&self) -> bool {
-        self.code == OUT_OF_RESOURCES || ["out of memory", "OUT_OF_"].iter().any(|it| self.details.contains(it))
+    /// For a call that takes memory.
+    pub fn of_allocation(self) -> DeviceError {
+        let lacks_memory = ["out of memory", "OUT_OF_"].iter().any(|it| self.details.contains(it));
+        if lacks_memory || self.code == OUT_OF_RESOURCES { DeviceError::OutOfMemory } else { self.into() }
     }
 }
 

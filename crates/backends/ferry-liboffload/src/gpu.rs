@@ -106,20 +106,17 @@ impl Gpu {
         }
         // SAFETY: the pointer is valid.
         output(|address| unsafe { self.api.olMemAlloc(self.handle, kind, len.max(1), address) })
-            .map_err(|failure| if failure.is_out_of_memory() { DeviceError::OutOfMemory } else { failure.into() })
+            .map_err(api::Failure::of_allocation)
     }
 
     pub fn allocate(&self, len: usize, align: usize) -> Result<DeviceAddr> {
-        // Padding every block would cost a large one a whole extra page, and most come aligned.
-        let given = self.allocate_in(Allocation::Device, len)?;
-        if given.0.is_multiple_of(align as u64) {
-            return Ok(given);
-        }
         // SAFETY: nothing has used the block.
-        unsafe { self.api.olMemFree(given) }?;
-        let given = self.allocate_in(Allocation::Device, len.saturating_add(align))?;
+        let free = |given| Ok(unsafe { self.api.olMemFree(given) }?);
+        let given = ferry_gpu::with_room_to_align(len, align, |len| self.allocate_in(Allocation::Device, len), free)?;
         let address = DeviceAddr(given.0.next_multiple_of(align as u64));
-        unpoisoned(self.padded.lock()).insert(address, given);
+        if address != given {
+            unpoisoned(self.padded.lock()).insert(address, given);
+        }
         Ok(address)
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferry_device::{DeviceAddr, DeviceError, Event, Launch, Op, Queue, Rect, Result};
-use ferry_gpu::{LaunchEnvironment, Prepared, QueueMemory};
+use ferry_gpu::{LaunchEnvironment, Prepared, QueueMemory, launch_failure};
 use ferry_model::{Geometry, HostAddr};
 
 use crate::api::{self, ArgumentLists, output};
@@ -145,12 +145,13 @@ impl Queue for LiboffloadQueue {
         // SAFETY: a handle is the address of a description that its module keeps.
         let kernel = unsafe { &*HostAddr(launch.kernel.0 as usize).as_ptr::<LiboffloadKernel>() };
         let Prepared { shape, shared_bytes } =
-            self.environment.prepare(&mut self.copier, &kernel.described, &mut launch)?;
+            self.environment.prepare(&mut self.copier, &kernel.described, &mut launch).map_err(launch_failure)?;
         (self.teams, self.copier.busy) = (shape.teams(), true);
         let Copier { gpu, queue, .. } = &self.copier;
         let handles = (*queue, gpu.handle, kernel.symbol);
         // SAFETY: these are the kernel's own arguments.
-        Ok(unsafe { gpu.api.launch(handles, (shape, shared_bytes), launch.arguments, &mut self.lists) }?)
+        unsafe { gpu.api.launch(handles, (shape, shared_bytes), launch.arguments, &mut self.lists) }
+            .map_err(|failure| launch_failure(failure.of_allocation()))
     }
 
     /// It waits for later work too, since each of liboffload's events is an allocation.

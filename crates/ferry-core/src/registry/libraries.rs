@@ -234,6 +234,10 @@ impl Registry {
     fn open(&self, environment: &Environment, library: &Arc<Library<'static>>, module: Arc<dyn Module>) {
         let number = environment.number.index();
         environment.emit(Event::Loading(environment));
+        // A GPU's driver takes the image's memory from what the pool has left it.
+        if !environment.info.synchronous {
+            environment.pool.lock().trim();
+        }
         let opened = module.open().map_err(|error| environment.fail(error));
         match self.lock().stage(library, number) {
             Some(stage @ Stage::Staged(_)) => *stage = Stage::Starting(Arc::clone(&module), ThreadId::current()),

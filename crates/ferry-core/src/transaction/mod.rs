@@ -11,7 +11,7 @@ mod apply;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use ferry_device::{DeviceError, Kernel, Launch, Queue};
+use ferry_device::{Cause, DeviceError, Kernel, Launch, Queue};
 use ferry_model::{Construct, ConstructKind, Convention, Geometry, MapFlags};
 
 use crate::environment::Environment;
@@ -197,7 +197,7 @@ impl Transaction<'_> {
         &mut self,
         reader: &mut Reader<Table>,
         region: &Region,
-        launch: impl FnOnce(&mut Self) -> Result<(), DeviceError>,
+        launch: impl Fn(&mut Self) -> Result<(), DeviceError>,
     ) -> Result<()> {
         let (environment, plan) = (self.environment, &mut *self.plan);
         let done = if plan.uses.marked { 0 } else { plan.copies(Phase::Entry).ops.len() };
@@ -231,11 +231,17 @@ impl Transaction<'_> {
     fn launch_queued(
         &mut self,
         reader: &mut Reader<Table>,
-        launch: impl FnOnce(&mut Self) -> Result<(), DeviceError>,
+        launch: impl Fn(&mut Self) -> Result<(), DeviceError>,
     ) -> Result<(), DeviceError> {
         let shared = self.plan.uses.marked && (self.construct.nowait || self.environment.contended.load(Relaxed));
         let uploaded = shared.then(|| self.queue.record()).transpose()?;
-        launch(self)?;
+        launch(self).or_else(|error| {
+            if error.cause() != Cause::NoRoomToLaunch {
+                return Err(error);
+            }
+            self.environment.trim();
+            launch(self)
+        })?;
         if let Some(uploaded) = uploaded {
             self.queue.wait(uploaded)?;
             self.unmark(reader, |_| false);

@@ -71,6 +71,11 @@ int main(void) {
   CHECK(given[0] == 10000 && given[1] == 1 && given[2] == 1000002);
   CHECK(omp_get_gprivate_limit(0, omp_access_cgroup) == 48 << 10);
 
+  int is_bare = 0;
+#pragma omp target teams ompx_bare num_teams(1) thread_limit(1) ompx_dyn_cgroup_mem(256) map(is_bare)
+  is_bare = ON_GPU;
+  CHECK(is_bare);
+
   // A GPU's image does not say which compiler has made it, and these offsets depend on that.
   char board[5][8] = {0};
 #pragma omp target data map(to : board)

@@ -31,11 +31,15 @@ const PRINTF_TO_STREAM: u32 = 23;
 /// The one opcode of LLVM's offload runtime.
 const OMP_HOST_CALL: u32 = (b'o' as u32) << 24;
 
+const FULL_HEAP: &str = "warning: a kernel's `malloc` has failed\n  help: raise LIBOMPTARGET_HEAP_SIZE";
+const NO_HEAP: &str = "warning: a kernel's `calloc`, `realloc` or `aligned_alloc` has failed\n  \
+                       help: use `malloc`, the only one that the library's `free` matches on NVIDIA's GPUs";
+
 unsafe extern "C" {
     fn quick_exit(status: c_int) -> !;
 }
 
-pub fn answer(call: &mut Call<'_>, heap: Option<&mut Heap>, is_exiting: &AtomicBool) -> Option<()> {
+pub fn answer(call: &mut Call<'_>, mut heap: Option<&mut Heap>, is_exiting: &AtomicBool) -> Option<()> {
     let number = call.opcode ^ C_LIBRARY;
     let streams = |call: &mut Call<'_>| match number {
         WRITE_TO_STREAM | PRINTF_TO_STREAM | FFLUSH => Some(call.receive()?.iter().map(|it| Stream(it[0])).collect()),
@@ -65,18 +69,24 @@ pub fn answer(call: &mut Call<'_>, heap: Option<&mut Heap>, is_exiting: &AtomicB
         ABORT => fail("a kernel has called `abort`, or has failed an `assert`"),
         _ if number == HOST_CALL || call.opcode == OMP_HOST_CALL => call_function(call),
         _ if files::has(number) => files::answer(number, call),
-        _ => match (number, heap) {
-            (MALLOC, Some(heap)) => {
-                let blocks = call.receive()?.into_iter().map(|packet| heap.allocate(packet[0]).or_else(warn_of_heap));
-                call.send(blocks.map(|block| [block.map_or(0, |it| it.0), 0]))
-            }
-            (FREE, Some(heap)) => call.receive().map(|all| all.iter().for_each(|it| heap.release(DeviceAddr(it[0])))),
-            _ => fail(&format!(
-                "a kernel has asked the host for a service outside the C library, such as Fortran's I/O (RPC opcode \
-                 {:#x})\n  help: run it with --device liboffload, or on LLVM's runtime",
-                call.opcode
-            )),
-        },
+        MALLOC => {
+            let mut allocate = |len| match &mut heap {
+                Some(heap) => heap.allocate(len).or_else(|| refuse_memory(FULL_HEAP)),
+                None => refuse_memory(NO_HEAP),
+            };
+            let blocks = call.receive()?.into_iter().map(|packet| allocate(packet[0]));
+            call.send(blocks.map(|block| [block.map_or(0, |it| it.0), 0]))
+        }
+        FREE => {
+            let blocks = call.receive()?;
+            heap.into_iter().for_each(|heap| blocks.iter().for_each(|it| heap.release(DeviceAddr(it[0]))));
+            Some(())
+        }
+        _ => fail(&format!(
+            "a kernel has asked the host for a service outside the C library, such as Fortran's I/O (RPC opcode {:#x})\n  \
+             help: run it with --device liboffload, or on LLVM's runtime",
+            call.opcode
+        )),
     }
 }
 
@@ -96,9 +106,9 @@ fn call_function(call: &mut Call<'_>) -> Option<()> {
 }
 
 /// The device runtime does not check what `malloc` returns.
-fn warn_of_heap() -> Option<DeviceAddr> {
+fn refuse_memory(warning: &str) -> Option<DeviceAddr> {
     static WARNED: Once = Once::new();
-    WARNED.call_once(|| say("warning: a kernel's `malloc` has failed\n  help: raise LIBOMPTARGET_HEAP_SIZE"));
+    WARNED.call_once(|| say(warning));
     None
 }
 

@@ -1,4 +1,4 @@
-//! The memory from which the `malloc` of LLVM 19's GPU C library is served. Later ones leave that to the driver.
+//! The memory from which the `malloc` of LLVM 19's GPU C library is served. Later ones leave `malloc` to the driver.
 //!
 //! It is set aside beforehand, since the driver's own allocation may wait for the kernel that is asking.
 

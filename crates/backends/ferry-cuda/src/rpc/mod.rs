@@ -111,6 +111,7 @@ impl Server {
     }
 
     fn serve(&self, mut heap: Option<Heap>) {
+        ferry_device::cores::unbind_thread();
         let mut guard = unpoisoned(self.ports.lock());
         let (mut launched, mut last_kernel, mut last_call) = (0, Instant::now(), Instant::now());
         while let Some(ports) = &mut *guard {
