@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use ferry_device::{Backend, Cause, Device, DeviceError};
 use ferry_gpu::machine;
-use ferry_model::{Image, Vendor};
+use ferry_model::{Image, Requires, Vendor};
 use ferry_setup::{Settings, Traits};
 
 use crate::handover::{self, best_image, explain};
@@ -36,12 +36,12 @@ struct Survey {
 
 impl Survey {
     /// A program with no `images` of its own may load any.
-    fn of(settings: &Settings, backends: impl IntoIterator<Item = Box<dyn Backend>>, images: &[Image<'_>]) -> Self {
+    fn of(settings: &Settings, backends: Vec<Box<dyn Backend>>, images: &[Image<'_>], requires: Requires) -> Self {
         let (mut survey, mut usable) = (Self::default(), Vec::new());
         for backend in backends {
             let vendor = backend.vendor();
             for device in backend.devices().map_err(|error| survey.failed.push((vendor, error))).into_iter().flatten() {
-                match best_image(&*device, images) {
+                match best_image(&*device, images, requires) {
                     Ok(image) => usable.push(Some(Found { device, vendor, image })),
                     Err(reasons) => {
                         survey.unused.push((device, Vec::from_iter(reasons.iter().map(explain)).join("; ")))
@@ -95,12 +95,12 @@ pub fn count_first_kind(settings: &Settings, program: &Path) -> Result<usize> {
     let images = images::in_file(&*bytes).unwrap_or_default();
     let mut backends = settings.backends();
     backends.retain(|backend| images.is_empty() || images.iter().any(|image| backend.claims(image)));
-    let used = Survey::of(settings, backends, &images).used;
+    let used = Survey::of(settings, backends, &images, images::requires(&*bytes)).used;
     Ok(used.iter().take_while(|found| found.vendor == used[0].vendor).count())
 }
 
 fn list(text: &mut String, settings: &Settings) -> Result<()> {
-    let survey = Survey::of(settings, settings.backends(), &[]);
+    let survey = Survey::of(settings, settings.backends(), &[], Requires::empty());
     for Found { device, .. } in &survey.used {
         let info = device.info();
         write!(text, "{}: {}, {:.1} GiB", info.uid, info.name, info.memory as f64 / f64::from(1 << 30))?;
@@ -131,7 +131,7 @@ fn compare(text: &mut String, mut settings: Settings, path: &Path) -> Result<()>
     }
     let program = handover::Program::new(path);
     program.describe_to(&mut settings);
-    let mut survey = Survey::of(&settings, settings.backends(), &images);
+    let mut survey = Survey::of(&settings, settings.backends(), &images, program.requires());
     for (number, Found { device, image, .. }) in survey.used.iter().enumerate() {
         write!(text, "device {number}: {} ({}) runs image {image}", device.info().uid, device.info().name)?;
         let mut back_end = device.details().into_iter().filter(|(label, _)| *label == "back end");

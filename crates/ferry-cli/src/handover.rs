@@ -5,25 +5,24 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::Result;
 use ferry_device::{Cause, Device, DeviceError};
 use ferry_gpu::{Linked, Llvm};
 use ferry_inspect::Info;
-use ferry_model::Image;
+use ferry_model::{Image, Requires};
 use ferry_setup::Settings;
+use ferry_setup::handover::MARK;
 use object::ReadCache;
 
 use crate::images;
 use crate::program::{self, Linkage, NeededLibrary};
 
-/// The hidden command that prints what [`Program::lost_gpu`] finds.
-pub const PROBE: &str = "probe";
 /// With it, a program adds calls of its own to LLVM's RPC server.
 const REGISTER_CALLBACK: &str = "__tgt_register_rpc_callback";
 /// Every folder of ferry's libraries has it.
-const MARK: &str = "libferry_check_agent.so";
+const FERRYS_FILE: &str = "libferry_check_agent.so";
 
 /// A program, and the libraries that it is linked with.
 pub struct Program {
@@ -64,6 +63,12 @@ impl Program {
         self.libraries.iter().filter_map(|library| library.path.as_deref())
     }
 
+    /// What its files ask of a device, together.
+    pub fn requires(&self) -> Requires {
+        let files = self.files().flat_map(File::open).map(ReadCache::new);
+        files.filter(|file| images::has_entries(file)).map(|file| images::requires(&file)).collect()
+    }
+
     /// Shows `look` the images in each of the program's files, for the GPUs that `settings` leave to ferry's choice.
     fn with_gpu_images<T>(&self, settings: &Settings, look: impl FnOnce(&[Vec<Image<'_>>]) -> T) -> T {
         let is_disabled =
@@ -82,6 +87,7 @@ impl Program {
 
     /// Why ferry cannot drive a GPU that the program has an image for. This loads drivers, and compiles bitcode.
     fn lost_gpu(&self, settings: &Settings) -> Option<String> {
+        let requires = self.requires();
         self.with_gpu_images(settings, |files| {
             settings.backends().into_iter().find_map(|backend| {
                 let vendor = files.iter().flatten().find(|image| backend.claims(image))?.vendor()?;
@@ -90,7 +96,9 @@ impl Program {
                     // Each file has kernels of its own, so one that cannot run is enough.
                     Ok(devices) => devices
                         .iter()
-                        .flat_map(|device| files.iter().filter_map(|images| best_image(&**device, images).err()))
+                        .flat_map(|device| {
+                            files.iter().filter_map(|images| best_image(&**device, images, requires).err())
+                        })
                         .flatten()
                         .find(|refusal| refusal.cause() == Cause::Unsupported),
                 };
@@ -104,14 +112,7 @@ impl Program {
         if self.with_gpu_images(settings, |images| images.is_empty()) {
             return Ok(None);
         }
-        let mut probe = Command::new("/proc/self/exe");
-        let done = probe.args([PROBE, "--"]).arg(&self.path).stdin(Stdio::null()).stderr(Stdio::null()).output()?;
-        if !done.status.success() {
-            return Ok(Some(format!("cannot drive the GPU: looking for it ended with {}", done.status)));
-        }
-        // A driver may have printed too.
-        let text = String::from_utf8_lossy(&done.stdout);
-        Ok(text.rsplit_once('\0').map(|(_, why)| why.replace('\n', " ")))
+        Ok(ferry_setup::handover::probe("/proc/self/exe".as_ref(), &self.path)?)
     }
 
     /// A command that runs it on LLVM's runtime, if there is one. `words` start with the name that it was called by.
@@ -134,18 +135,21 @@ impl Program {
     }
 }
 
-/// What the [`PROBE`] command prints.
+/// What the hidden subcommand prints.
 pub fn probe_text(path: &Path) -> String {
     let (mut settings, program) = (Settings::read(|name| std::env::var_os(name)).0, Program::new(path));
     program.describe_to(&mut settings);
-    program.lost_gpu(&settings).map(|why| format!("\0{why}")).unwrap_or_default()
+    program.lost_gpu(&settings).map(|why| format!("{MARK}{why}")).unwrap_or_default()
 }
 
 /// The index of the image that a program would load on `device`, or why it would fail to. With no `images` it is zero.
-pub fn best_image(device: &dyn Device, images: &[Image<'_>]) -> Result<usize, Vec<DeviceError>> {
+pub fn best_image(device: &dyn Device, images: &[Image<'_>], requires: Requires) -> Result<usize, Vec<DeviceError>> {
     let fits = Vec::from_iter(images.iter().map(|image| device.fit(image)));
     match fits.iter().zip(0..).filter_map(|(fit, index)| Some((*fit.as_ref().ok()?, Reverse(index)))).max() {
-        Some((_, Reverse(best))) => device.examine(&images[best]).map(|()| best).map_err(|error| vec![error]),
+        Some((_, Reverse(best))) => {
+            let usable = device.info().meets(requires).and_then(|()| device.examine(&images[best]));
+            usable.map(|()| best).map_err(|error| vec![error])
+        }
         None if images.is_empty() => Ok(0),
         None => Err(fits.into_iter().filter_map(Result::err).collect()),
     }
@@ -161,7 +165,7 @@ fn runtime_of(llvm: Llvm, soname: &str) -> Option<PathBuf> {
 
 /// Whether `path` is a folder of ferry's libraries, or lies in one.
 fn is_ferrys(path: &Path) -> bool {
-    path.ancestors().take(3).any(|folder| folder.join(MARK).exists())
+    path.ancestors().take(3).any(|folder| folder.join(FERRYS_FILE).exists())
 }
 
 fn not_ferrys(variable: &str) -> Vec<PathBuf> {

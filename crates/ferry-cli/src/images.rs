@@ -1,7 +1,7 @@
 //! Finds the device images in the file of a program or a library, without running it.
 
-use ferry_abi::container;
-use ferry_model::Image;
+use ferry_abi::{ENTRY_SECTIONS, container};
+use ferry_model::{Image, Requires};
 use object::elf::FileHeader64;
 use object::read::elf::{ElfFile64, FileHeader};
 use object::{LittleEndian as Le, Object, ObjectSection, ReadRef};
@@ -9,8 +9,14 @@ use object::{LittleEndian as Le, Object, ObjectSection, ReadRef};
 /// Whether clang or Flang has left offload entries in the file. Only its list of sections is read.
 pub fn has_entries<'a>(data: impl ReadRef<'a>) -> bool {
     let sections = FileHeader64::<Le>::parse(data).and_then(|header| header.sections(Le, data));
-    let names: [&[u8]; 2] = [b"omp_offloading_entries", b"llvm_offload_entries"];
-    sections.is_ok_and(|sections| names.iter().any(|name| sections.section_by_name(Le, name).is_some()))
+    sections.is_ok_and(|it| ENTRY_SECTIONS.iter().any(|name| it.section_by_name(Le, name.as_bytes()).is_some()))
+}
+
+/// What its `requires` directives ask for. Up to clang 18 they are calls, which are not seen here.
+pub fn requires<'a>(data: impl ReadRef<'a>) -> Requires {
+    let Ok(file) = object::File::parse(data) else { return Requires::empty() };
+    let in_section = |name| Some(ferry_abi::requires_in(name, file.section_by_name(name)?.data().ok()?));
+    ENTRY_SECTIONS.into_iter().filter_map(in_section).collect()
 }
 
 /// Clang 15 and later leave each image in a container. Older ones put the bare file among the constants.

@@ -78,7 +78,7 @@ enum Command {
         /// An executable or a shared library
         program: Option<PathBuf>,
     },
-    #[command(name = handover::PROBE, hide = true)]
+    #[command(name = ferry_setup::handover::PROBE, hide = true)]
     Probe { program: PathBuf },
     /// Print the flags that link a program against ferry, or build it for a sanitizer
     ///

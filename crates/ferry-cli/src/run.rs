@@ -12,6 +12,7 @@ use ferry_abi::{NEWER_HELP, SONAMES};
 use ferry_device::DeviceNum;
 use ferry_inspect::Info;
 use ferry_setup::Settings;
+use ferry_setup::handover::{CALLED, COMMAND_VARIABLE};
 use rustix::fs::Mode;
 
 use crate::program::{self, Linkage, NeededLibrary};
@@ -41,6 +42,8 @@ pub struct Arguments {
     /// [variable: LIBOMPTARGET_INFO]
     #[arg(long, value_name = "WORDS", value_parser = info_words, allow_negative_numbers = true)]
     info: Option<String>,
+    #[arg(long = CALLED, hide = true, allow_hyphen_values = true)]
+    called: Option<OsString>,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -68,7 +71,10 @@ impl Arguments {
         fail(&error, CANNOT_RUN)
     }
 
-    fn prepare(self, program: &Path, is_profiled: bool) -> Result<Command> {
+    fn prepare(mut self, program: &Path, is_profiled: bool) -> Result<Command> {
+        if let Some(name) = self.called {
+            self.command[0] = name;
+        }
         let options = [
             ("FERRY_DEVICE", self.device),
             ("FERRY_CPU_DEVICES", self.cpu_devices.map(|count| count.to_string())),
@@ -82,6 +88,9 @@ impl Arguments {
             option.map(|(_, value)| value.into()).or_else(|| std::env::var_os(name))
         });
         let (mut command, libraries) = on_ferry_with_libraries(program, &self.command, variables)?;
+        if !is_profiled && settings.device.is_none() && !libraries.iter().any(NeededLibrary::is_libomptarget) {
+            command.envs(std::env::current_exe().map(|path| (COMMAND_VARIABLE, path)));
+        }
         let bare = handover::Program::with_libraries(program, libraries);
         bare.apply_to(&mut settings);
         if let Some(why) = bare.probe(&settings)? {
@@ -139,7 +148,7 @@ fn on_ferry_with_libraries(
     variables: impl IntoIterator<Item = (&'static str, String)>,
 ) -> Result<(Command, Vec<NeededLibrary>)> {
     let mut command = Command::new(program);
-    command.arg0(&words[0]).args(&words[1..]).envs(variables);
+    command.arg0(&words[0]).args(&words[1..]).envs(variables).env_remove(COMMAND_VARIABLE);
     let libdir = libdir::unpack()?;
     command.env("LD_LIBRARY_PATH", joined([libdir.clone().into(), inherited("LD_LIBRARY_PATH")]));
     let mut libraries = Vec::new();

@@ -256,10 +256,5 @@ fn suitability<'a>(
     state: &State,
 ) -> Result<(), Option<DeviceError>> {
     best_image(device, images)?;
-    if state.requires.contains(Requires::UNIFIED_SHARED_MEMORY) && !device.info().reaches_host {
-        let what =
-            format!("the program requires unified_shared_memory, and {} cannot reach host memory", device.info().name);
-        return Err(Some(DeviceError::with_help(what, "drop the `requires` directive, and map the data")));
-    }
-    Ok(())
+    Ok(device.info().meets(state.requires)?)
 }

@@ -19,6 +19,7 @@ pub mod policy;
 pub mod process;
 pub mod server;
 
+pub use ferry_setup::handover::restart_if_gpu_is_lost;
 pub use ferry_setup::{prepare_sanitizer, task_observer};
 
 /// What the routines that return a status return.

@@ -68,8 +68,9 @@ fn warn_of_unused_gpus() {
         for why in reasons {
             let help = why.help().map(|help| format!("\n  help: {help}")).unwrap_or_default();
             let note = "the program goes on without it; FERRY_DEVICE=cpu does that without a warning";
-            let script = "`ferry run` can leave a GPU to LLVM's runtime only if the program's own name follows it";
-            print(format_args!("warning: a GPU is not used: {why}{help}\n  note: {note}\n  note: {script}"));
+            let scope =
+                "`ferry run` leaves a GPU to LLVM's runtime only for a program and the libraries it is linked with";
+            print(format_args!("warning: a GPU is not used: {why}{help}\n  note: {note}\n  note: {scope}"));
         }
     }
 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod assemble;
+pub mod handover;
 pub mod launcher;
 mod reader;
 mod serve;

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ferry_tests::case::HANDED_OVER;
 use ferry_tests::nvidia::{DEFAULT_ARCH, Toolchain};
 use ferry_tests::toolchain::{Llvm, NEWEST, UNSTABLE};
-use ferry_tests::{clean_command, ferry, libdir, output, root, shell_status, stand_in};
+use ferry_tests::{clean_command, ferry, libdir, output, root, shell_status, stand_in, started_by};
 use libtest_mimic::Trial;
 use tempfile::TempDir;
 
@@ -65,16 +65,8 @@ fn expect(command: &mut Command, warning: &[&str], said: &str) -> Result<()> {
 
 /// `command` on a machine whose only GPU has this PCI vendor, or that has none.
 fn on_machine(command: &Command, vendor: &str) -> Command {
-    let mut inner = Command::new("unshare");
-    inner.args(["--map-root-user", "--mount"]).arg(root().join("tests/gpu/machine.sh")).arg(vendor);
-    inner.arg(command.get_program()).args(command.get_args());
-    for (name, value) in command.get_envs() {
-        match value {
-            Some(value) => inner.env(name, value),
-            None => inner.env_remove(name),
-        };
-    }
-    inner
+    let script = root().join("tests/gpu/machine.sh");
+    started_by(Command::new("unshare").args(["--map-root-user", "--mount"]).arg(script).arg(vendor), command)
 }
 
 fn a_driver_that_fails_ferry_is_left_to_llvm() -> Result<()> {
@@ -98,9 +90,45 @@ fn a_driver_that_fails_ferry_is_left_to_llvm() -> Result<()> {
     run(&mut failing(&["profile"]))?.expect(126, &["no profile", REASON])?;
     run(&mut failing(&["devices"]))?.expect(0, &[REASON, "leave the program to LLVM's runtime"])?;
     // With no device at all, this program starts no region.
-    run(&mut failing(&["run", "--device", "cuda"]))?.expect(0, &[NOT_USED, "host, ferry"])?;
-    // `ferry run` cannot see what a script will start.
-    run(&mut failing(&["run", "env"]))?.expect(0, &[NOT_USED, REASON, "CPU, ferry"]).map(drop)
+    run(&mut failing(&["run", "--device", "cuda"]))?.expect(0, &[NOT_USED, "host, ferry"]).map(drop)
+}
+
+/// `ferry run` cannot see what a script or a launcher will start, so the program comes back to it.
+fn a_program_that_a_script_starts() -> Result<()> {
+    let program = Program::build(&[])?;
+    let script = |first: &[&str]| {
+        program.ferry(&[first, &["bash", "-c", r#"(exec -a -name "$0" "two words" "") && test $? = 0"#]].concat())
+    };
+    expect(&mut script(&["run"]), &[], "GPU, ferry as `-name` `two words` ``")?;
+    expect(script(&["run"]).envs([FAILING]), &[HANDED_OVER, REASON], "GPU, LLVM as `-name` `two words` ``")?;
+    expect(program.ferry(&["run", "--device", "cpu", "env"]).envs([FAILING]), &[], "CPU, ferry")?;
+    // It would leave no profile on LLVM's runtime.
+    let profiled = ["run", "env", ferry().to_str().context("the command's path")?, "profile", "env"];
+    run(program.ferry(&profiled).envs([FAILING]))?.expect(0, &[NOT_USED, REASON, "CPU, ferry"]).map(drop)
+}
+
+/// The program has run by then, so it cannot start again.
+fn a_library_that_is_opened_late() -> Result<()> {
+    let library = Program::build(&["-shared", "-fPIC"])?;
+    let opener = Program(tempfile::tempdir()?);
+    let llvm = Llvm::new(NEWEST);
+    let mut compiler = llvm.driver("clang");
+    compiler.args(["-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu", "-L"]).arg(&llvm.libdir);
+    output(compiler.arg(root().join("tests/programs/gpu/stand_in/opens_late.c")).arg("-o").arg(opener.path()))?;
+    let errors = run(opener.ferry(&["run", "env"]).arg(library.path()).envs([FAILING]))?
+        .expect(0, &[NOT_USED, REASON, "CPU, ferry"])?
+        .errors;
+    ensure!(errors.matches("started").count() == 1, "{errors}");
+    Ok(())
+}
+
+/// LLVM's runtime asks nothing of the GPU, and the program may touch only managed memory.
+fn unified_memory_that_the_gpu_lacks() -> Result<()> {
+    let program = Program::build(&["-fopenmp-force-usm"])?;
+    let reason = "cannot reach host memory";
+    expect(&mut program.ferry(&["run"]), &[HANDED_OVER, reason], "GPU, LLVM")?;
+    run(&mut program.ferry(&["devices"]))?.expect(0, &["not used:", reason, "leave the program to LLVM's runtime"])?;
+    expect(program.ferry(&["run"]).env("FERRY_CUDA_ASSUME_UNIFIED", "on"), &[], "GPU, ferry")
 }
 
 fn a_program_that_is_linked_with_ferry() -> Result<()> {
@@ -237,6 +265,9 @@ fn each_gpu_is_one_device() -> Result<()> {
 pub fn trials() -> Vec<Trial> {
     vec![
         trial("handover::failing_driver", a_driver_that_fails_ferry_is_left_to_llvm),
+        trial("handover::script", a_program_that_a_script_starts),
+        trial("handover::late_library", a_library_that_is_opened_late),
+        trial("handover::unified_memory", unified_memory_that_the_gpu_lacks),
         trial("handover::linked_with_ferry", a_program_that_is_linked_with_ferry),
         trial("handover::library", the_image_of_a_library_counts),
         trial("handover::no_gpu", no_gpu_is_no_loss),

@@ -4,9 +4,9 @@ use std::any::Any;
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use ferry_model::{HostAddr, HostRange, Image, Vendor};
+use ferry_model::{HostAddr, HostRange, Image, Requires, Vendor};
 
-use crate::{DeviceAddr, DeviceError, DeviceNum, Kernel, Queue, Result};
+use crate::{Cause, DeviceAddr, DeviceError, DeviceNum, Kernel, Queue, Result};
 
 /// One kind of device.
 pub trait Backend: Send + Sync {
@@ -41,6 +41,19 @@ pub struct DeviceInfo {
     pub zero_copy: bool,
     /// Whether [`Device::mapped`] and [`Device::unmapped`] are to be called.
     pub watches_mappings: bool,
+}
+
+impl DeviceInfo {
+    /// Fails if the device lacks something that a program `requires`.
+    pub fn meets(&self, requires: Requires) -> Result<()> {
+        if requires.contains(Requires::UNIFIED_SHARED_MEMORY) && !self.reaches_host {
+            let what =
+                format!("the program requires unified_shared_memory, and {} cannot reach host memory", self.name);
+            let error = DeviceError::with_help(what, "drop the `requires` directive, and map the data");
+            return Err(error.caused_by(Cause::Unsupported));
+        }
+        Ok(())
+    }
 }
 
 /// Memory that the host and the device can both use.

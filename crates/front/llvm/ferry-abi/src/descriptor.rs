@@ -1,6 +1,7 @@
 //! Decodes what an executable or a shared library registers: its images, its offload entries and its dialect.
 
 use std::ffi::{CStr, CString, c_char};
+use std::mem::offset_of;
 
 use ferry_model::{Convention, DecodeError, Entry, EntryKind, HostAddr, Library, Requires};
 use ferry_sys::files::MappedFiles;
@@ -22,6 +23,21 @@ pub struct Registration<'a> {
 pub fn requires(word: u64) -> Requires {
     let known = [(0x1, Requires::NONE), (0x8, Requires::UNIFIED_SHARED_MEMORY)];
     known.into_iter().filter(|(bit, _)| word & bit != 0).map(|(_, requires)| requires).collect()
+}
+
+/// The sections that hold a file's offload entries, up to clang 19 and since 20.
+pub const ENTRY_SECTIONS: [&str; 2] = ["omp_offloading_entries", "llvm_offload_entries"];
+
+/// What the entries in a file's `section` require. Their pointers are not relocated there, so only flags are read.
+pub fn requires_in(section: &str, table: &[u8]) -> Requires {
+    let (size, flags, data) = match section == ENTRY_SECTIONS[0] {
+        true => (size_of::<ClassicEntry>(), offset_of!(ClassicEntry, flags), offset_of!(ClassicEntry, data)),
+        false => (size_of::<VersionedEntry>(), offset_of!(VersionedEntry, flags), offset_of!(VersionedEntry, data)),
+    };
+    let word =
+        |entry: &[u8], offset: usize| entry[offset..].first_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes));
+    let entries = table.chunks_exact(size).filter(|entry| word(entry, flags) == EntryFlags::REQUIRES.bits());
+    entries.map(|entry| requires(word(entry, data).into())).collect()
 }
 
 impl Registration<'_> {

@@ -19,7 +19,7 @@ mod strided;
 
 pub use call::Call;
 pub use clauses::Clauses;
-pub use descriptor::{Registration, requires};
+pub use descriptor::{ENTRY_SECTIONS, Registration, requires, requires_in};
 pub use dialect::{Dialect, Dialects, NEWEST_LLVM, compiler_versions};
 pub use error::NEWER_HELP;
 pub use flags::{EntryFlags, MapType};

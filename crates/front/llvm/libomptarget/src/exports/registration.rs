@@ -1,9 +1,12 @@
 //! What an executable or a library calls when it is loaded and unloaded.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use ferry_abi::Registration;
 use ferry_abi::layout::BinaryDescriptor;
 use ferry_core::LibraryKey;
-use ferry_model::HostAddr;
+use ferry_model::{HostAddr, Library};
 
 use crate::DIALECTS;
 use crate::process::runtime;
@@ -20,6 +23,10 @@ unsafe fn key(descriptor: &BinaryDescriptor) -> LibraryKey {
 
 pub unsafe extern "C" fn __tgt_register_lib(descriptor: Option<&'static BinaryDescriptor>) {
     let Some(descriptor) = descriptor else { return };
+    // SAFETY: the images stay mapped until the library unregisters them.
+    let (key, registration) = unsafe { (key(descriptor), Registration::decode(descriptor)) };
+    let Registration { library, dialect } = registration.unwrap_or_else(|error| policy::refuse(error, key.0));
+    offer_handover(&library);
     ferry_libomp::forget_missing();
     ferry_process::prepare_sanitizer(|| Some(ferry_libomp::shared_library()?.code));
     ferry_process::task_observer().into_iter().for_each(ferry_kmp::observe_tasks);
@@ -28,14 +35,20 @@ pub unsafe extern "C" fn __tgt_register_lib(descriptor: Option<&'static BinaryDe
     if crate::process::wants_callers() {
         _ = ferry_kmp::TASK_WRAPPER.set(ferry_process::caller::with_callers);
     }
-    // SAFETY: the images stay mapped until the library unregisters them.
-    let (key, registration) = unsafe { (key(descriptor), Registration::decode(descriptor)) };
-    let Registration { library, dialect } = registration.unwrap_or_else(|error| policy::refuse(error, key.0));
     if let Some((extent, _)) = ferry_sys::objects::at(key.0.0) {
         DIALECTS.add(key.0, extent, dialect);
     }
     runtime().register(key, library).unwrap_or_else(|error| policy::fatal(error));
     crate::process::choose_default_device();
+}
+
+/// The first GPU image that registers before `main` is the last moment at which the program can start again unnoticed.
+fn offer_handover(library: &Library<'_>) {
+    static OFFERED: AtomicBool = AtomicBool::new(false);
+    let has_gpu_image = library.images.iter().any(|image| image.vendor().is_some());
+    if has_gpu_image && !OFFERED.swap(true, Relaxed) && !loader::called_from_dlopen() {
+        ferry_process::restart_if_gpu_is_lost();
+    }
 }
 
 pub unsafe extern "C" fn __tgt_unregister_lib(descriptor: Option<&BinaryDescriptor>) {
