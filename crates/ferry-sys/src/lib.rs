@@ -4,6 +4,7 @@ pub mod call;
 pub mod exit;
 pub mod files;
 pub mod float;
+pub mod limits;
 pub mod membarrier;
 pub mod objects;
 pub mod pages;

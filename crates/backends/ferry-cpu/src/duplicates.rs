@@ -39,6 +39,26 @@ unsafe fn bytes<'a>(address: HostAddr, len: usize) -> &'a [AtomicU8] {
     unsafe { std::slice::from_raw_parts(address.as_ptr(), len) }
 }
 
+/// Most of a large variable is unchanged, which is found out for this many bytes at a time.
+const STRETCH: usize = 4096;
+
+fn holds(variable: &[AtomicU8], value: &[u8]) -> bool {
+    // SAFETY: both have this length. A write that this misses is found after the kernel that makes it.
+    unsafe { libc::memcmp(variable.as_ptr().cast(), value.as_ptr().cast(), value.len().min(variable.len())) == 0 }
+}
+
+fn merge(own: &[AtomicU8], first: &[AtomicU8], agreed: &mut [u8]) {
+    for ((own, first), agreed) in own.iter().zip(first).zip(agreed) {
+        let (to, value) = match (own.load(Relaxed), first.load(Relaxed)) {
+            (value, _) if value != *agreed => (first, value),
+            (_, value) if value != *agreed => (own, value),
+            _ => continue,
+        };
+        to.store(value, Relaxed);
+        *agreed = value;
+    }
+}
+
 impl Duplicates {
     /// # Safety
     /// Each address must be that of a writable variable of `len` bytes in its image.
@@ -62,14 +82,12 @@ impl Duplicates {
         for duplicate in list.iter_mut().filter(|it| it.extent.contains(&kernel.0) || it.image.is_imported()) {
             // SAFETY: the duplicate holds both images.
             let [own, first] = [duplicate.own, duplicate.first].map(|it| unsafe { bytes(it, duplicate.agreed.len()) });
-            for ((own, first), agreed) in own.iter().zip(first).zip(&mut duplicate.agreed) {
-                let (to, value) = match (own.load(Relaxed), first.load(Relaxed)) {
-                    (value, _) if value != *agreed => (first, value),
-                    (_, value) if value != *agreed => (own, value),
-                    _ => continue,
-                };
-                to.store(value, Relaxed);
-                *agreed = value;
+            for ((own, first), agreed) in
+                own.chunks(STRETCH).zip(first.chunks(STRETCH)).zip(duplicate.agreed.chunks_mut(STRETCH))
+            {
+                if !(holds(own, agreed) && holds(first, agreed)) {
+                    merge(own, first, agreed);
+                }
             }
         }
     }

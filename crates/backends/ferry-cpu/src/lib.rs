@@ -157,6 +157,10 @@ impl Device for CpuDevice {
         Ok(Arc::new(module::CpuModule::stage(image.bytes, setup.number, &self.options, Arc::clone(&self.shared))?))
     }
 
+    fn usable_memory(&self) -> usize {
+        self.info.memory.min(ferry_sys::limits::memory())
+    }
+
     fn allocate(&self, len: usize, align: usize) -> Result<DeviceAddr> {
         let block = if len >= pages::HUGE { pages::map_staggered(len) } else { heap::allocate(len, align) };
         if block.is_null() { Err(DeviceError::OutOfMemory) } else { Ok(DeviceAddr::from_host(HostAddr::of(block))) }

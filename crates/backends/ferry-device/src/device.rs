@@ -150,6 +150,11 @@ pub trait Device: Any + Send + Sync {
         false
     }
 
+    /// As much of its memory as the process's limits allow at the moment.
+    fn usable_memory(&self) -> usize {
+        self.info().memory
+    }
+
     /// Whether its memory may be used again without being released first.
     fn allows_pool(&self) -> bool {
         true

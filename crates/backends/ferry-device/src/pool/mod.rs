@@ -12,6 +12,8 @@ mod loans;
 mod slab;
 
 use std::num::NonZero;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use ferry_model::HostRange;
@@ -55,7 +57,9 @@ pub struct Allocation {
 pub struct Pool {
     device: Arc<dyn Device>,
     largest: usize,
-    idle_limit: usize,
+    idle_limit: AtomicUsize,
+    /// Whether that follows the memory which the device may use.
+    follows_device: bool,
     /// Spares count as used, so a pool with limits of the user's keeps none.
     longest_spare: usize,
     /// It is held for nanoseconds, and a lock that can sleep would cost a second atomic operation each time.
@@ -83,15 +87,19 @@ struct Class {
     bytes: usize,
 }
 
+/// By default, no more than this part of a device's memory is kept unused.
+const IDLE_PART: usize = 16;
+
 impl Pool {
     pub fn new(device: Arc<dyn Device>, limits: PoolLimits) -> Self {
         let limits = if device.allows_pool() { limits } else { PoolLimits { largest: Some(0), idle: Some(0) } };
-        let idle_limit = limits.idle.unwrap_or(device.info().memory / 16);
+        let idle_limit = AtomicUsize::new(limits.idle.unwrap_or(device.info().memory / IDLE_PART));
         let longest_spare = if limits.largest.is_none() && limits.idle.is_none() { loans::MAX_SPARE } else { 0 };
         Self {
             device,
             largest: limits.largest.unwrap_or(usize::MAX),
             idle_limit,
+            follows_device: limits.idle.is_none(),
             longest_spare,
             state: SpinMutex::default(),
             relief: OnceLock::new(),
@@ -208,7 +216,7 @@ impl PoolGuard<'_> {
         if block == Block::NONE {
             return;
         }
-        let (largest, idle_limit) = (self.pool.largest, self.pool.idle_limit);
+        let (largest, idle_limit) = (self.pool.largest, self.pool.idle_limit.load(Relaxed));
         let state = self.state();
         let slab = &mut state.slabs[block.slab as usize];
         let was_full = slab.is_full();
@@ -297,6 +305,9 @@ impl PoolGuard<'_> {
     #[cold]
     fn fresh(&mut self, len: usize, align: usize, host: Option<HostRange>) -> Result<u32> {
         let pool = self.pool;
+        if pool.follows_device && len >= HUGE_PAGE {
+            pool.idle_limit.store(pool.device.usable_memory() / IDLE_PART, Relaxed);
+        }
         let allocate = || match host {
             Some(host) => pool.device.allocate_for(host, len, align),
             None => pool.device.allocate(len, align),
