@@ -96,22 +96,27 @@ thread_local! {
     static FLOOR: Cell<usize> = const { Cell::new(0) };
 }
 
-/// The lowest address of this thread's stack. Without a limit on its size, a gibibyte is allowed.
+/// The lowest address of this thread's stack.
 #[cold]
 pub fn floor() -> usize {
+    if FLOOR.get() == 0 {
+        FLOOR.set(of_thread().start);
+    }
+    FLOOR.get()
+}
+
+/// The stack that this thread was made with. Without a limit on its size, a gibibyte is allowed.
+#[cold]
+pub fn of_thread() -> std::ops::Range<usize> {
     // SAFETY: the attributes are read only once they have been filled.
-    let ask = || unsafe {
+    unsafe {
         let (mut attributes, mut floor, mut len) = (std::mem::zeroed(), std::ptr::null_mut(), 0);
         if libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) == 0 {
             libc::pthread_attr_getstack(&attributes, &mut floor, &mut len);
             libc::pthread_attr_destroy(&mut attributes);
         }
-        floor.addr() + len.saturating_sub(1 << 30)
-    };
-    if FLOOR.get() == 0 {
-        FLOOR.set(ask());
+        floor.addr() + len.saturating_sub(1 << 30)..floor.addr() + len
     }
-    FLOOR.get()
 }
 
 /// A stack that belongs to no thread, with a guard below it.

@@ -22,6 +22,16 @@ pub trait Host: Sync {
         None
     }
 
+    /// Whether the calling thread is in one of its active parallel regions.
+    fn is_in_parallel(&self) -> bool {
+        false
+    }
+
+    /// How many processors it found when it started, or zero.
+    fn processors(&self) -> u32 {
+        0
+    }
+
     /// The stack size of its own threads.
     fn stack_size(&self) -> usize {
         0
@@ -51,14 +61,18 @@ pub trait Host: Sync {
 }
 
 static HOST: OnceLock<&'static dyn Host> = OnceLock::new();
+/// The main thread's mask before `main`.
+static FIRST_CPUS: OnceLock<CpuSet> = OnceLock::new();
 
 /// The first call counts, and must come before the first region.
 pub fn set_host(host: &'static dyn Host) {
     extern "C" fn forget_in_child() {
         crate::pool::forget_workers();
         crate::target_tasks::forget_tasks();
+        crate::watchdog::forget_in_child();
     }
     if HOST.set(host).is_ok() {
+        FIRST_CPUS.get_or_init(CpuSet::of_process);
         // Registered this early, it runs before the handlers of the program, which may offload.
         // SAFETY: the handler is never unloaded.
         unsafe { libc::pthread_atfork(None, None, Some(forget_in_child)) };
@@ -123,8 +137,7 @@ impl Config {
     fn start() -> &'static Self {
         let places: Vec<_> = host().places().into_iter().map(CpuSet::from_iter).collect();
         // A bound thread has only its own place in its mask.
-        let cpus =
-            if places.is_empty() { CpuSet::of_process() } else { places.iter().flat_map(CpuSet::iter).collect() };
+        let cpus = if places.is_empty() { unbound_cpus() } else { places.iter().flat_map(CpuSet::iter).collect() };
         // A target task's frame may hold the host's version of a kernel, above the device's.
         let stack_size = host().stack_size().saturating_mul(2).max(main_stack_size());
         let cores = cpus.usable();
@@ -178,6 +191,13 @@ impl Config {
     pub(crate) fn binding_at(&self, level: u32) -> Option<ProcBind> {
         (!self.places.is_empty()).then(|| at_level(&self.binding, level).unwrap_or(ProcBind::Spread))
     }
+}
+
+/// A program that pins its main thread after the host's runtime has started still has all its processors.
+fn unbound_cpus() -> CpuSet {
+    let now = CpuSet::of_process();
+    let first = FIRST_CPUS.get().filter(|&first| *first != now && host().processors() as usize > now.iter().count());
+    first.cloned().unwrap_or(now)
 }
 
 #[inline]

@@ -11,9 +11,19 @@ use crate::wait::lock;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dependence {
     In(usize),
-    /// Also `inout`. `mutexinoutset` and `inoutset` allow this order among others.
+    /// Also `inout`, and `mutexinoutset`, which allows this order among others.
     Out(usize),
+    InOutSet(usize),
     AllMemory,
+}
+
+impl Dependence {
+    pub fn address(self) -> Option<usize> {
+        match self {
+            Self::In(address) | Self::Out(address) | Self::InOutSet(address) => Some(address),
+            Self::AllMemory => None,
+        }
+    }
 }
 
 /// A task that waits for others.
@@ -60,15 +70,16 @@ impl<T> Node<T> {
     }
 }
 
-/// The latest task to write one address, and those that have read it since.
+/// The latest tasks to use one address, which may run together, and those that they follow.
 struct Accesses<T> {
-    writer: Option<Arc<Node<T>>>,
-    readers: Vec<Arc<Node<T>>>,
+    kind: Dependence,
+    latest: Vec<Arc<Node<T>>>,
+    earlier: Vec<Arc<Node<T>>>,
 }
 
 impl<T> Accesses<T> {
-    fn all(&self) -> impl Iterator<Item = &Arc<Node<T>>> {
-        self.writer.iter().chain(&self.readers)
+    fn is_joined_by(&self, dependence: Dependence) -> bool {
+        dependence == self.kind && !matches!(dependence, Dependence::Out(_))
     }
 }
 
@@ -95,14 +106,11 @@ impl<T> Graph<T> {
         let mut visit = |node: &Arc<Node<T>>| _ = (!node.is_finished()).then(|| visit(node));
         for dependence in dependences {
             self.all_memory.iter().for_each(&mut visit);
-            match dependence {
-                Dependence::In(address) => {
-                    self.by_address.get(&address).iter().flat_map(|it| &it.writer).for_each(&mut visit)
-                }
-                Dependence::Out(address) => {
-                    self.by_address.get(&address).iter().flat_map(|it| it.all()).for_each(&mut visit)
-                }
-                Dependence::AllMemory => self.by_address.values().flat_map(Accesses::all).for_each(&mut visit),
+            match dependence.address().map(|address| self.by_address.get(&address)) {
+                Some(Some(it)) if it.is_joined_by(dependence) => it.earlier.iter().for_each(&mut visit),
+                Some(Some(it)) => it.latest.iter().for_each(&mut visit),
+                Some(None) => {}
+                None => self.by_address.values().flat_map(|it| &it.latest).for_each(&mut visit),
             }
         }
     }
@@ -111,26 +119,26 @@ impl<T> Graph<T> {
     pub fn add(&mut self, node: &Arc<Node<T>>, dependences: impl Iterator<Item = Dependence> + Clone) {
         self.visit_predecessors(dependences.clone(), |earlier| earlier.precede(node));
         for dependence in dependences {
-            let (Dependence::In(address) | Dependence::Out(address)) = dependence else {
+            let Some(address) = dependence.address() else {
                 self.by_address.clear();
                 self.all_memory = Some(Arc::clone(node));
                 continue;
             };
             if self.by_address.len() == self.by_address.capacity() {
-                self.by_address.retain(|_, accesses| accesses.all().any(|it| !it.is_finished()));
+                self.by_address.retain(|_, accesses| accesses.latest.iter().any(|it| !it.is_finished()));
                 self.by_address.reserve(self.by_address.len());
             }
-            let accesses = self.by_address.entry(address).or_insert(Accesses { writer: None, readers: Vec::new() });
-            if let Dependence::Out(_) = dependence {
-                accesses.readers.clear();
-                accesses.writer = Some(Arc::clone(node));
-                continue;
+            let new = Accesses { kind: dependence, latest: Vec::new(), earlier: Vec::new() };
+            let accesses = self.by_address.entry(address).or_insert(new);
+            if !accesses.is_joined_by(dependence) {
+                std::mem::swap(&mut accesses.earlier, &mut accesses.latest);
+                accesses.latest.clear();
+                accesses.kind = dependence;
+            } else if accesses.latest.len() == accesses.latest.capacity() {
+                accesses.latest.retain(|task| !task.is_finished());
+                accesses.latest.reserve(accesses.latest.len());
             }
-            if accesses.readers.len() == accesses.readers.capacity() {
-                accesses.readers.retain(|reader| !reader.is_finished());
-                accesses.readers.reserve(accesses.readers.len());
-            }
-            accesses.readers.push(Arc::clone(node));
+            accesses.latest.push(Arc::clone(node));
         }
     }
 

@@ -1,17 +1,18 @@
 //! Shares numbered work items between the calling thread and workers.
 //!
 //! The caller has seat 0, and each helper is offered the item of its seat. Items beyond the seats go to whoever is free
-//! first. At the end the caller takes back the offers that nobody has picked up, so it never waits for a worker that
-//! is asleep or has lost its core.
+//! first. At the end the caller may take back the offers that nobody has picked up, so that it never waits for a worker
+//! that is asleep or has lost its core.
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use ferry_sys::sanitizer::seeks_races;
+use ferry_sys::sanitizer::Sanitizer;
 
 use crate::config::host;
 use crate::pool::{self, Job, Mailbox};
+use crate::stacks;
 use crate::wait::{Cores, Signal};
 
 pub trait Work {
@@ -41,6 +42,8 @@ struct Setup {
     work: *const (dyn Work + 'static),
     items: u32,
     float_control: FloatControl,
+    /// The stack that the items may count on.
+    stack_size: usize,
 }
 
 /// The workers that a fork may use.
@@ -67,7 +70,8 @@ impl Fork {
         // SAFETY: only the lifetime changes, and no other thread knows of the fork yet.
         unsafe {
             let work = std::mem::transmute::<*const (dyn Work + '_), *const (dyn Work + 'static)>(work);
-            *self.setup.get() = Some(Setup { work, items, float_control: FloatControl::get() });
+            *self.setup.get() =
+                Some(Setup { work, items, float_control: FloatControl::get(), stack_size: stacks::promised() });
         }
     }
 
@@ -117,13 +121,27 @@ impl Fork {
         self.next.store(first, Release);
     }
 
+    /// The first item that nobody has taken.
+    pub fn first_unseated(&self) -> u32 {
+        self.next.load(Acquire)
+    }
+
     /// Gives each item that nobody has yet a thread of its own, for items that wait for each other.
     pub fn seat_all(&self) {
-        while let Some(item) = self.take() {
-            self.seated.fetch_add(1, AcqRel);
-            // SAFETY: the seat is counted, so `join` waits for it.
-            self.reach.fetch_max(unsafe { pool::assign(self.as_job(), item) }, Release);
-        }
+        std::iter::from_fn(|| self.take()).for_each(|item| self.assign(item));
+    }
+
+    /// Gives an item that nobody else can take a thread of its own.
+    pub fn assign(&self, item: u32) {
+        self.seated.fetch_add(1, AcqRel);
+        // SAFETY: the seat is counted, so `join` waits for it.
+        self.reach.fetch_max(unsafe { pool::assign(self.as_job(), item) }, Release);
+    }
+
+    /// As [`join`](Self::join), for items that each have a seat and must keep its thread.
+    #[inline]
+    pub fn await_seats(&self, cores: Cores) {
+        Signal::of(self).wait_until(cores, || self.finished.load(Acquire) == self.seated.load(Acquire));
     }
 
     /// Runs what nobody else has started, and waits for the rest.
@@ -150,8 +168,8 @@ impl Fork {
         struct Shared<'a>(&'a Fork);
         // SAFETY: `setup` is written before the threads start, and the rest is atomic.
         unsafe impl Sync for Shared<'_> {}
-        // The host's own barriers would order the items.
-        if seeks_races() {
+        // The host's own barriers would order the items, and no sanitizer can follow a change of stacks.
+        if Sanitizer::active().is_some() {
             return false;
         }
         // SAFETY: nothing has been offered, and the fork is either joined here or left unstarted.
@@ -161,9 +179,10 @@ impl Fork {
             let fork = shared.0;
             _ = fork.next.compare_exchange(SEATING, seats, AcqRel, Acquire);
             first();
-            if seat < items {
-                fork.work().run(seat, seat);
-                fork.run_unseated(seat);
+            match seat {
+                0 => fork.run_from(0),
+                _ if seat < items => fork.run_with_stack(seat),
+                _ => {}
             }
         });
         if lent {
@@ -176,8 +195,7 @@ impl Fork {
         // SAFETY: the job is the first field of a fork, which lives until `finished` has counted this seat.
         let fork = unsafe { &*job.cast::<Self>() };
         let own_control = fork.setup().float_control.install();
-        fork.work().run(seat, seat);
-        fork.run_unseated(seat);
+        fork.run_with_stack(seat);
         own_control.install();
         mailbox.reopen();
         let signal = Signal::of(fork);
@@ -186,7 +204,18 @@ impl Fork {
     }
 
     #[inline]
-    fn run_unseated(&self, seat: u32) {
+    fn run_with_stack(&self, seat: u32) {
+        stacks::with_room(self.setup().stack_size, &mut || self.run_from(seat));
+    }
+
+    #[inline]
+    fn run_from(&self, seat: u32) {
+        self.work().run(seat, seat);
+        self.run_unseated(seat);
+    }
+
+    #[inline]
+    pub fn run_unseated(&self, seat: u32) {
         while let Some(item) = self.take() {
             self.work().run(item, seat);
         }

@@ -4,7 +4,7 @@
 //! evens out the load. Any other gets one team, since each team would repeat its code.
 //!
 //! Many teams that each get a few iterations are a waste. OpenMP does not say which team runs an iteration, so once a
-//! launch has shown that a kernel never asks for its team's number, its teams form a few *runs*, and the first team of
+//! launch has shown that a kernel never asks for its team's number and has no chunks, its teams form a few *runs*, and the first team of
 //! each gets the iterations of them all.
 //!
 //! Neither choice depends on timing, so a reduction adds up the same partial results every time. Timing only decides how
@@ -171,6 +171,10 @@ impl Thread<'_> {
         if self.level == 0 {
             distributed.set(iterations);
         }
+        // Here the program has said which team runs an iteration.
+        if chunk != 0 {
+            league.history.inspect(|history| history.note_asking());
+        }
         let chunk = if league.runs < league.count || league.count == 1 { 0 } else { chunk };
         run.map_or(Share::none(iterations), |run| Share::of(run, league.runs, iterations, chunk, reach))
     }
@@ -207,7 +211,9 @@ impl League<'_> {
             self.runs = self.count.min(self.capacity.saturating_mul(per_thread.clamp(1, PIECES_PER_THREAD)));
         }
         let (runners, most) = (target_tasks::runners(), self.capacity.min(self.runs));
-        let short = estimate.filter(|&ticks| ticks < LONG);
+        // A few teams that are no loop's may wait for each other, as the blocks of one wave on a GPU do.
+        let may_wait = self.region.trip_count == 0 && self.count <= self.capacity;
+        let short = estimate.filter(|&ticks| ticks < LONG && !may_wait);
         let threads = match short {
             Some(..=GRAIN) => 1,
             Some(ticks) => {

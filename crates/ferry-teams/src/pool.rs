@@ -15,6 +15,7 @@ use ferry_sys::sanitizer::seeks_races;
 
 use crate::config::{Config, host};
 use crate::wait::{Cores, Signal, spin_until};
+use crate::{signals, stacks};
 
 /// How long workers wait for another thread to come, when the last one that used them has ended.
 const GRACE: Duration = Duration::from_millis(100);
@@ -159,6 +160,11 @@ pub fn is_worker() -> bool {
     matches!(ROLE.get(), Role::Worker(_))
 }
 
+/// For a call by which a kernel would notice a worker's signal mask, or pass it on to a child.
+pub fn with_programs_signals<T>(call: impl FnOnce() -> T) -> T {
+    if is_worker() { signals::with_programs_mask(call) } else { call() }
+}
+
 /// Binds the calling thread to `place` if it is a worker, and returns the place that it is in. The program's own
 /// threads are never moved.
 pub fn move_to(place: u32) -> u32 {
@@ -276,6 +282,10 @@ impl Worker {
         Ok(true)
     }
 
+    fn has_core(&self) -> bool {
+        existing().take(Config::get().cores as usize).any(|other| std::ptr::eq(self, other))
+    }
+
     fn join(&self) {
         if let thread @ 1.. = self.thread.swap(0, AcqRel) {
             // SAFETY: the thread is joinable, and the swap has made it ours alone to join.
@@ -290,25 +300,17 @@ impl Worker {
             unsafe { &*worker.cast::<Worker>() }.work();
             std::ptr::null_mut()
         }
-        // What a kernel can raise by itself, and what samples it. All other signals are for the program's threads.
-        use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGPIPE, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP, SIGXFSZ};
-        const OWN_SIGNALS: [i32; 10] =
-            [SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGPIPE, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP, SIGXFSZ];
         self.join();
         let (mut thread, argument) = (0, std::ptr::from_ref(self).cast_mut().cast());
-        // SAFETY: each structure is initialised by the first call that takes it, and the mask is put back.
-        let error = unsafe {
-            let (mut attributes, mut blocked, mut before) = std::mem::zeroed();
-            libc::sigfillset(&mut blocked);
-            OWN_SIGNALS.into_iter().for_each(|signal| _ = libc::sigdelset(&mut blocked, signal));
+        // SAFETY: the attributes are initialised by the first call that takes them.
+        let error = signals::with_workers_signals(|| unsafe {
+            let mut attributes = std::mem::zeroed();
             libc::pthread_attr_init(&mut attributes);
-            libc::pthread_attr_setstacksize(&mut attributes, Config::get().stack_size);
-            libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
+            libc::pthread_attr_setstacksize(&mut attributes, stacks::of_worker(self.has_core()));
             let error = libc::pthread_create(&mut thread, &attributes, main, argument);
-            libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
             libc::pthread_attr_destroy(&mut attributes);
             error
-        };
+        });
         if error != 0 {
             return Err(std::io::Error::from_raw_os_error(error));
         }
@@ -322,8 +324,8 @@ impl Worker {
         unsafe { libc::prctl(libc::PR_SET_NAME, c"ferry-worker".as_ptr()) };
         ROLE.set(Role::Worker(None));
         config.cpus.bind();
-        let has_core = existing().take(config.cores as usize).any(|other| std::ptr::eq(self, other));
-        let cores = if has_core { Cores::Enough } else { Cores::Crowded };
+        stacks::note_worker();
+        let cores = if self.has_core() { Cores::Enough } else { Cores::Crowded };
         let is_called = || mailbox.content.load(Relaxed) >= END;
         let is_unwanted = || USERS.load(Acquire) == 0;
         while mailbox.content.load(Acquire) != END {

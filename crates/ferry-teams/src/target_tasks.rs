@@ -43,9 +43,16 @@ type Task = Arc<Node<Deferred>>;
 pub struct TargetTasks {
     creator: RefCell<Arc<Creator>>,
     graph: RefCell<Graph<Deferred>>,
+    /// Those that may be unfinished, each with the mark from before it was made.
+    pending: RefCell<Vec<(Mark, Task)>>,
+    made: Cell<Mark>,
     /// Only under ThreadSanitizer, which must hear of a wait even if the tasks have finished by then.
     order: RefCell<Option<Box<ChildOrder>>>,
 }
+
+/// A moment among sibling tasks. The default lies before them all.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark(u64);
 
 /// A task that someone else orders and waits for.
 pub struct Held(Task, Option<Arc<Clock>>);
@@ -88,7 +95,8 @@ impl Creator {
 
 impl Default for TargetTasks {
     fn default() -> Self {
-        Self { creator: RefCell::new(Creator::new()), graph: RefCell::default(), order: RefCell::default() }
+        let (graph, pending, made, order) = Default::default();
+        Self { creator: RefCell::new(Creator::new()), graph, pending, made, order }
     }
 }
 
@@ -97,6 +105,7 @@ impl TargetTasks {
     fn creator(&self) -> Arc<Creator> {
         if self.creator.borrow().process != FORKS.load(Relaxed) {
             std::mem::forget((self.creator.replace(Creator::new()), self.graph.take(), self.order.take()));
+            std::mem::forget(self.pending.take());
         }
         Arc::clone(&self.creator.borrow())
     }
@@ -110,7 +119,30 @@ impl TargetTasks {
         let task = new_task(body, Some(creator));
         self.graph.borrow_mut().add(&task, dependences);
         if task.unblock() {
-            make_ready(task);
+            make_ready(Arc::clone(&task));
+        }
+        let mut pending = self.pending.borrow_mut();
+        if pending.len() == pending.capacity() {
+            pending.retain(|(_, task)| !task.is_finished());
+            let len = pending.len();
+            pending.reserve(len);
+        }
+        pending.push((self.made.replace(Mark(self.mark().0 + 1)), task));
+    }
+
+    pub fn mark(&self) -> Mark {
+        self.made.get()
+    }
+
+    /// Waits for the tasks that were made after `mark`.
+    pub fn wait_since(&self, mark: Mark) {
+        if mark == Mark::default() || seeks_races() {
+            return self.wait();
+        }
+        let creator = self.creator();
+        let pop = || self.pending.borrow_mut().pop_if(|(made, _)| *made >= mark);
+        while let Some((_, task)) = pop() {
+            creator.help_until(|| task.is_finished());
         }
     }
 
@@ -124,6 +156,7 @@ impl TargetTasks {
         let creator = self.creator();
         creator.help_until(|| creator.unfinished.load(Acquire) == 0);
         self.graph.borrow_mut().clear();
+        self.pending.borrow_mut().clear();
         self.order.take().inspect(|order| order.join());
     }
 

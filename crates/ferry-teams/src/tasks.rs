@@ -66,6 +66,16 @@ struct State {
     order: Option<Box<TaskOrder>>,
 }
 
+impl Drop for State {
+    /// A chain of tasks that each make the next is too long for recursion.
+    fn drop(&mut self) {
+        let mut next = self.parent.take();
+        while let Some(mut node) = next.and_then(|task| Arc::into_inner(task.0)) {
+            next = node.task.parent.take();
+        }
+    }
+}
+
 /// What only the thread that runs the task uses.
 #[derive(Default)]
 struct Own {

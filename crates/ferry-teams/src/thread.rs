@@ -83,6 +83,8 @@ pub struct Thread<'a> {
     pub(crate) number: u32,
     pub(crate) level: u32,
     pub(crate) placement: Cell<Option<Placement>>,
+    /// Whether it has been told the size of the teams that it will fork.
+    pub(crate) has_asked_size: Cell<bool>,
     pub icvs: Cell<Icvs>,
     /// For front ends that are told the clauses in calls before the construct's own.
     pub parallel_clauses: Cell<ParallelClauses>,
@@ -141,6 +143,7 @@ impl<'a> Thread<'a> {
             number: 0,
             level: 0,
             placement: Cell::new(None),
+            has_asked_size: Cell::new(false),
             icvs: Cell::default(),
             parallel_clauses: Cell::default(),
             teams_clauses: Cell::default(),
@@ -253,7 +256,7 @@ impl Thread<'_> {
     }
 
     /// This thread and those that have forked it, innermost first.
-    fn ancestors(&self) -> impl Iterator<Item = &Thread<'_>> {
+    pub(crate) fn ancestors(&self) -> impl Iterator<Item = &Thread<'_>> {
         std::iter::successors(Some(self), |thread| thread.parent)
     }
 
@@ -292,15 +295,9 @@ impl Thread<'_> {
         own.min(Config::get().thread_limit)
     }
 
-    /// The part of the limit that is left for a team that this thread forks.
-    #[inline]
-    pub(crate) fn thread_budget(&self) -> u32 {
-        let limit = self.thread_limit();
-        if self.level == 0 { limit } else { self.ancestors().fold(limit, |left, it| left / it.team_size()).max(1) }
-    }
-
     /// The most threads that a `parallel` without `num_threads` gets here.
     pub fn max_threads(&self) -> u32 {
+        self.has_asked_size.set(true);
         let default = match self.member.filter(|_| self.level == 0) {
             Some(member) => member.threads_for_adaptive_code(),
             None => Config::get().threads_at(self.level),

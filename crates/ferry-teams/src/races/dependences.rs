@@ -12,6 +12,18 @@ use crate::depend::Dependence;
 struct Location {
     written: Clock,
     read: Clock,
+    shared: Clock,
+}
+
+impl Location {
+    /// What tasks with such a dependence release.
+    fn clock(&self, dependence: Dependence) -> &Clock {
+        match dependence {
+            Dependence::In(_) => &self.read,
+            Dependence::InOutSet(_) => &self.shared,
+            Dependence::Out(_) | Dependence::AllMemory => &self.written,
+        }
+    }
 }
 
 /// Those of sibling tasks.
@@ -23,24 +35,22 @@ pub struct Dependences {
     has_all_memory: bool,
 }
 
-/// The locations of one task, and whether it writes each.
+/// The locations of one task, and how it uses each.
 #[derive(Default)]
-pub struct Edges(Vec<(Arc<Location>, bool)>);
+pub struct Edges(Vec<(Arc<Location>, Dependence)>);
 
 impl Dependences {
     pub fn edges(&mut self, dependences: impl Iterator<Item = Dependence>) -> Edges {
         let (mut edges, mut writes_all) = (Vec::new(), false);
         for dependence in dependences {
-            match dependence {
-                Dependence::In(address) | Dependence::Out(address) => {
-                    let location = Arc::clone(self.by_address.entry(address).or_default());
-                    edges.push((location, dependence == Dependence::Out(address)));
-                }
-                Dependence::AllMemory => writes_all = true,
+            match dependence.address() {
+                Some(address) => edges.push((Arc::clone(self.by_address.entry(address).or_default()), dependence)),
+                None => writes_all = true,
             }
         }
         if writes_all || !edges.is_empty() {
-            edges.push((Arc::clone(self.all_memory.get_or_insert_default()), writes_all));
+            let dependence = if writes_all { Dependence::AllMemory } else { Dependence::In(0) };
+            edges.push((Arc::clone(self.all_memory.get_or_insert_default()), dependence));
         }
         self.has_all_memory |= writes_all;
         Edges(edges)
@@ -48,11 +58,9 @@ impl Dependences {
 
     /// Whether an earlier task may have named the same storage.
     pub fn knows(&self, dependence: Dependence) -> bool {
-        match dependence {
-            Dependence::In(address) | Dependence::Out(address) => {
-                self.has_all_memory || self.by_address.contains_key(&address)
-            }
-            Dependence::AllMemory => self.all_memory.is_some(),
+        match dependence.address() {
+            Some(address) => self.has_all_memory || self.by_address.contains_key(&address),
+            None => self.all_memory.is_some(),
         }
     }
 }
@@ -60,18 +68,15 @@ impl Dependences {
 impl Edges {
     /// For a task that starts.
     pub fn acquire(&self) {
-        for (location, writes) in &self.0 {
+        for (location, dependence) in &self.0 {
             location.written.acquire();
-            if *writes {
-                location.read.acquire();
-            }
+            let others = [&location.read, &location.shared].into_iter();
+            others.filter(|&clock| !std::ptr::eq(clock, location.clock(*dependence))).for_each(Clock::acquire);
         }
     }
 
     /// For a task that ends, before any successor can start.
     pub fn release(&self) {
-        for (location, writes) in &self.0 {
-            if *writes { &location.written } else { &location.read }.release();
-        }
+        self.0.iter().for_each(|(location, dependence)| location.clock(*dependence).release());
     }
 }

@@ -172,6 +172,10 @@ impl Host for Libgomp {
         ask(c"omp_get_place_num").try_into().ok()
     }
 
+    fn is_in_parallel(&self) -> bool {
+        ask(c"omp_in_parallel") != 0
+    }
+
     /// `OMP_STACKSIZE` counts kibibytes, unless it has a unit.
     fn stack_size(&self) -> usize {
         let text = std::env::var("OMP_STACKSIZE").unwrap_or_default().trim().to_lowercase();

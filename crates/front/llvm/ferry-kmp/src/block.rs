@@ -8,6 +8,7 @@ use ferry_libomp::{Dependence as Record, Task as Compiled, TaskEntry};
 use ferry_teams::{Dependence, Task};
 
 // libomp's flags of a task.
+pub const TIED: c_int = 0x1;
 pub const FINAL: c_int = 0x2;
 const HAS_DESTRUCTORS: c_int = 0x8;
 pub const DETACHABLE: c_int = 0x40;
@@ -147,6 +148,7 @@ pub fn dependences(records: &[Record]) -> impl Iterator<Item = Dependence> + Clo
         Record { flags: Record::ALL_MEMORY, .. } => Some(Dependence::AllMemory),
         Record { address: 0, .. } => None,
         Record { flags: Record::IN, address, .. } => Some(Dependence::In(address)),
+        Record { flags: Record::INOUTSET, address, .. } => Some(Dependence::InOutSet(address)),
         Record { address, .. } => Some(Dependence::Out(address)),
     })
 }

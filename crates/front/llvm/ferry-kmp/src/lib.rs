@@ -14,6 +14,7 @@ mod loops;
 mod parallel;
 mod routines;
 mod sanitized;
+mod signals;
 mod task_reductions;
 mod tasks;
 
@@ -76,6 +77,9 @@ pub fn bind_import(name: &[u8], device: u32, imports: &[&[u8]]) -> Result<Option
     let function = match name {
         b"omp_get_device_num" => routines::device_num(device),
         b"omp_is_initial_device" => routines::is_initial_device as *const (),
+        b"raise" => signals::raise as *const (),
+        b"system" => signals::system as *const (),
+        b"popen" => signals::popen as *const (),
         b"__kmpc_fork_call" if !imports.contains(&b"__kmpc_omp_task_alloc".as_slice()) => {
             parallel::fork_call_without_tasks as *const ()
         }

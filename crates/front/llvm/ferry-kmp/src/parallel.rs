@@ -49,6 +49,7 @@ macro_rules! variadic_entry {
 }
 
 variadic_entry!(__kmpc_fork_teams => fork_teams);
+variadic_entry!(fork_host_teams => host_teams);
 variadic_entry!(__kmpc_fork_call => fork::<true>);
 variadic_entry!(fork_call_without_tasks => fork::<false>);
 
@@ -85,7 +86,12 @@ impl Outlined<'_> {
 
     #[inline(always)]
     fn run(&self, thread: &Thread<'_>) {
-        let numbers = [0, thread.number() as c_int];
+        self.run_as([0, thread.number() as c_int]);
+    }
+
+    /// `numbers` are the thread's in the process and in its team.
+    #[inline(always)]
+    fn run_as(&self, numbers: [c_int; 2]) {
         let [global, own] = numbers.each_ref().map(|number| std::ptr::from_ref(number).expose_provenance() as u64);
         let [a, b, c, d] = self.first;
         // SAFETY: a microtask takes pointers to two thread numbers, and then the variables that `new` was given.
@@ -120,6 +126,18 @@ unsafe extern "C" fn fork_teams(_: Loc, count: c_int, microtask: Microtask, fram
     // SAFETY: the compiler has passed `count` arguments for this microtask.
     let body = unsafe { Outlined::new(microtask, count, frame) };
     Thread::with(|thread| thread.teams(Site(microtask.addr()), thread.teams_clauses.take(), &|team| body.run(team)));
+}
+
+/// A `teams` construct outside any region stays libomp's, but each team waits for its target tasks.
+unsafe extern "C" fn host_teams(location: Loc, count: c_int, microtask: Microtask, frame: *const Frame) {
+    extern "C" fn team(global: &c_int, own: &c_int, body: &Outlined<'_>) {
+        crate::host::as_host_team(|| body.run_as([*global, *own]));
+    }
+    // SAFETY: the compiler has passed `count` arguments for its microtask. `team` takes the one that outlives the fork.
+    unsafe {
+        let body = Outlined::new(microtask, count, frame);
+        crate::libomp!(__kmpc_fork_teams(location, 1, team as Microtask, &raw const body));
+    }
 }
 
 fn push_threads(threads: c_int, strict: bool) {

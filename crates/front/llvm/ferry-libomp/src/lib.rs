@@ -42,6 +42,7 @@ pub struct Dependence {
 impl Dependence {
     pub const IN: u8 = 0x1;
     pub const INOUT: u8 = 0x3;
+    pub const INOUTSET: u8 = 0x8;
     pub const ALL_MEMORY: u8 = 0x80;
 }
 
@@ -106,6 +107,7 @@ entry_points! {
     __kmpc_end_serialized_parallel: unsafe extern "C" fn(Loc, c_int);
     __kmpc_dispatch_deinit: unsafe extern "C" fn(Loc, c_int);
     __kmpc_set_thread_limit: unsafe extern "C" fn(Loc, c_int, c_int);
+    __kmpc_fork_teams: unsafe extern "C" fn(Loc, c_int, Microtask, ...);
     __kmpc_fork_call: unsafe extern "C" fn(Loc, c_int, Microtask, ...);
     __kmpc_omp_task_alloc: unsafe extern "C" fn(Loc, c_int, c_int, usize, usize, TaskEntry) -> *mut Task;
     __kmpc_omp_target_task_alloc: unsafe extern "C" fn(Loc, c_int, c_int, usize, usize, TaskEntry, i64) -> *mut Task;
@@ -124,6 +126,7 @@ entry_points! {
     omp_get_max_teams: Ask;
     omp_get_max_threads: Ask;
     omp_get_num_procs: Ask;
+    omp_in_parallel: Ask;
     omp_get_num_threads: Ask;
     omp_get_teams_thread_limit: Ask;
     omp_get_thread_limit: Ask;

@@ -14,7 +14,7 @@ mod threads;
 
 pub use observer::observe_tasks;
 pub use redirect::redirect_libraries;
-pub use target_tasks::{TASK_WRAPPER, await_dependences, defer};
+pub use target_tasks::{TASK_WRAPPER, as_host_team, await_dependences, defer};
 
 /// Must precede the engine's first use.
 pub fn introduce() {

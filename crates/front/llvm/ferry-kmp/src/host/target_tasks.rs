@@ -7,7 +7,8 @@
 //! |---|---|---|
 //! | Outside parallel regions | ferry | None |
 //! | In a parallel region, whose closing barrier is no call | ferry | Without dependences |
-//! | In an explicit task, or beside host tasks that may be unfinished | libomp | With the task's dependences |
+//! | Beside host tasks that may be unfinished | libomp | With the task's dependences |
+//! | In an explicit task | libomp | An ordinary task that waits, since a barrier misses a detached one whose parent has ended |
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::{c_int, c_void};
@@ -18,12 +19,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once, OnceLock};
 
 use ferry_libomp::{Dependence as Record, Loc, Task as Compiled, here};
-use ferry_sys::sanitizer::seeks_races;
-use ferry_teams::{Held, TargetTasks, Thread};
+use ferry_sys::sanitizer::{Clock, seeks_races};
+use ferry_teams::{Held, Mark, TargetTasks, Thread};
 
 use super::observer::{self, Body};
 use super::{Hook, Registers, redirect};
-use crate::block::{Block, DETACHABLE, dependences, records};
+use crate::block::{Block, DETACHABLE, TIED, dependences, records};
 use crate::routines::libomp_thread;
 use crate::{libomp, parallel, tasks};
 
@@ -42,6 +43,10 @@ struct Siblings {
     has_host_tasks: Cell<bool>,
     /// Whether libomp would end their parallel region without waiting for a stand-in.
     cannot_defer: Cell<bool>,
+    /// Outside parallel regions: where the latest host task and the open task groups began. Those that began unseen are
+    /// the outermost, and wait for everything.
+    latest_host_task: Cell<Mark>,
+    groups: RefCell<Vec<Mark>>,
 }
 
 thread_local! {
@@ -91,9 +96,22 @@ impl Siblings {
         self.tasks.get_or_init(TargetTasks::default)
     }
 
+    /// As [`current`](Self::current), outside parallel regions.
+    fn outside_parallel() -> Option<Rc<Self>> {
+        BY_LEVEL.with_borrow(|levels| levels.first().filter(|_| level() == 0).cloned())
+    }
+
+    fn mark(&self) -> Mark {
+        self.tasks.get().map_or_else(Mark::default, TargetTasks::mark)
+    }
+
     fn wait(&self) {
+        self.wait_since(Mark::default());
+    }
+
+    fn wait_since(&self, mark: Mark) {
         observer::note_wait();
-        self.tasks.get().filter(|tasks| !tasks.are_finished()).inspect(|tasks| tasks.wait());
+        self.tasks.get().filter(|tasks| !tasks.are_finished()).inspect(|tasks| tasks.wait_since(mark));
     }
 
     /// Makes libomp hold back its next task with these dependences for the target tasks that it must follow.
@@ -107,7 +125,10 @@ impl Siblings {
         }
         let stand_in = StandIn::new();
         tasks.submit(dependences(records), stand_in.completed_by(Box::new(|| {})));
-        let as_writer = |&record: &Record| Record { flags: record.flags.max(Record::INOUT), ..record };
+        let as_writer = |&record: &Record| match record.flags {
+            Record::ALL_MEMORY => record,
+            _ => Record { flags: Record::INOUT, ..record },
+        };
         stand_in.submit(&records.iter().map(as_writer).collect::<Vec<_>>(), None);
         self.has_host_tasks.set(true);
     }
@@ -115,6 +136,50 @@ impl Siblings {
 
 fn wait_outside_parallel() {
     BY_LEVEL.with_borrow(|levels| levels.first().cloned()).inspect(|siblings| siblings.wait());
+}
+
+/// Runs the body of one of the host's teams, whose end waits for its tasks.
+pub fn as_host_team(body: impl FnOnce()) {
+    let mark = Siblings::outside_parallel().map_or_else(Mark::default, |siblings| siblings.mark());
+    body();
+    Siblings::outside_parallel().inspect(|siblings| siblings.wait_since(mark));
+}
+
+fn submit_to_libomp(records: &mut [Record], body: Body, is_target_task: bool) {
+    unsafe extern "C" fn run(_: c_int, task: *mut Compiled) -> c_int {
+        // SAFETY: a body has been left in the task's shared block, and libomp runs a task once.
+        unsafe { (*task).shared.cast::<Body>().read()() };
+        0
+    }
+    let (thread, len, shared_len) = (libomp_thread(), size_of::<Compiled>(), size_of::<Body>());
+    // SAFETY: these are the calls that a compiler makes for such a task.
+    unsafe {
+        let task = match is_target_task {
+            true => libomp!(__kmpc_omp_target_task_alloc(here(), thread, 0, len, shared_len, run, -1)),
+            false => libomp!(__kmpc_omp_task_alloc(here(), thread, TIED, len, shared_len, run)),
+        };
+        (*task).shared.cast::<Body>().write(body);
+        let (count, none) = (records.len() as c_int, std::ptr::null_mut());
+        libomp!(__kmpc_omp_task_with_deps(here(), thread, task, count, records.as_mut_ptr(), 0, none));
+    }
+}
+
+/// The stand-in that waits. A task without dependences starts at once all the same.
+fn submit_with_waiter(records: &[Record], body: Body) {
+    let ended = Arc::new((OnceLock::new(), seeks_races().then(Clock::default)));
+    let end = Arc::clone(&ended);
+    let mut held = Some(Held::new(Box::new(move || {
+        body();
+        end.1.iter().for_each(Clock::release);
+        _ = end.0.set(());
+    })));
+    held.take_if(|_| records.is_empty()).into_iter().for_each(Held::release);
+    let wait = move || {
+        held.into_iter().for_each(Held::release);
+        ended.0.wait();
+        ended.1.iter().for_each(Clock::acquire);
+    };
+    submit_to_libomp(&mut records.to_vec(), Box::new(wait), false);
 }
 
 /// A detached task of libomp's. It is untied, since libomp queues the end of every such task on the team's first thread,
@@ -180,7 +245,10 @@ fn submit(records: &[Record], job: impl FnOnce(c_int) + Send + 'static) {
     }
     let level = level();
     let siblings = Siblings::at(level);
-    if level > 0 && is_in_explicit_task() != Some(false) || siblings.has_host_tasks.get() {
+    if (level > 0 || siblings.has_host_tasks.get()) && is_in_explicit_task().unwrap_or(level > 0) {
+        siblings.show_to_libomp(records);
+        submit_with_waiter(records, body);
+    } else if siblings.has_host_tasks.get() {
         siblings.show_to_libomp(records);
         let stand_in = StandIn::new();
         let held = Held::new(stand_in.completed_by(body));
@@ -226,11 +294,6 @@ fn takes_tasks() -> bool {
 
 /// Runs the `job` of an `_async` routine as a target task. Without libomp there can be no dependences, and it runs at once.
 pub fn defer(records: &mut [Record], job: impl FnOnce() + Send + 'static) {
-    unsafe extern "C" fn run(_: c_int, task: *mut Compiled) -> c_int {
-        // SAFETY: a body has been left in the task's shared block, and libomp runs a task once.
-        unsafe { (*task).shared.cast::<Body>().read()() };
-        0
-    }
     if Thread::is_in_region() || ferry_libomp::__kmpc_omp_target_task_alloc().is_none() {
         await_dependences(records);
         return job();
@@ -239,14 +302,7 @@ pub fn defer(records: &mut [Record], job: impl FnOnce() + Send + 'static) {
     if takes_tasks() && redirect::has_seen_async_routines() {
         return submit(records, |_| job());
     }
-    let (thread, count, none) = (libomp_thread(), records.len() as c_int, std::ptr::null_mut());
-    // SAFETY: these are the calls that a compiler makes for a target task.
-    unsafe {
-        let task =
-            libomp!(__kmpc_omp_target_task_alloc(here(), thread, 0, size_of::<Compiled>(), size_of::<Body>(), run, -1));
-        (*task).shared.cast::<Body>().write(Box::new(job));
-        libomp!(__kmpc_omp_task_with_deps(here(), thread, task, count, records.as_mut_ptr(), 0, none));
-    }
+    submit_to_libomp(records, Box::new(job), true);
 }
 
 /// Waits for the earlier tasks that one with these dependences would wait for.
@@ -282,8 +338,21 @@ pub fn hook(name: &[u8]) -> Option<Hook> {
         b"omp_fulfill_event" => {
             |&[handle, ..]| (handle & tasks::OWN_EVENT != 0).then_some(tasks::omp_fulfill_event as _)
         }
-        b"__kmpc_barrier" | b"GOMP_barrier" => before_barrier,
-        b"__kmpc_end_taskgroup" | b"GOMP_taskgroup_end" | b"GOMP_taskwait" => before_other_wait,
+        b"__kmpc_barrier" | b"__kmpc_cancel_barrier" | b"__kmpc_copyprivate" => before_barrier,
+        b"GOMP_barrier" | b"GOMP_loop_end" | b"GOMP_sections_end" | b"GOMP_single_copy_end" => before_barrier,
+        b"__kmpc_taskgroup" | b"GOMP_taskgroup_start" => |_| {
+            Siblings::outside_parallel().inspect(|siblings| siblings.groups.borrow_mut().push(siblings.mark()));
+            None
+        },
+        b"__kmpc_end_taskgroup" | b"GOMP_taskgroup_end" => |_| {
+            observer::note_wait();
+            let siblings = Siblings::outside_parallel()?;
+            let mark = siblings.groups.borrow_mut().pop();
+            siblings.wait_since(mark.unwrap_or_default());
+            None
+        },
+        b"GOMP_taskwait" => before_other_wait,
+        b"__kmpc_fork_teams" => |_| takes_tasks().then_some(parallel::fork_host_teams as *const ()),
         // GCC's tasks have their dependences in another form, so they are taken to depend on everything.
         b"GOMP_task" | b"GOMP_taskwait_depend" => |_| {
             let siblings = Siblings::at(level());
@@ -324,7 +393,7 @@ unsafe fn before_task(registers: &Registers) -> Option<*const ()> {
         unsafe { submit_block(at, thread, task, 0, std::ptr::null()) }
     }
     // SAFETY: the third argument is the task.
-    unsafe { if_ours(registers, submit_alone as _) }
+    unsafe { if_ours(registers, submit_alone as _) }.or_else(note_host_task)
 }
 
 unsafe fn before_task_with_deps(registers @ &[_, _, _, count, list, _]: &Registers) -> Option<*const ()> {
@@ -336,6 +405,7 @@ unsafe fn before_task_with_deps(registers @ &[_, _, _, count, list, _]: &Registe
         let level = level();
         let siblings = Siblings::at(level);
         siblings.show_to_libomp(records);
+        note_host_task();
         // In a team of one, libomp runs a task at once unless a detached one holds it back. No stand-in may do that:
         // it stops being counted before it lets its successors go, and libomp would not count those.
         siblings.has_host_tasks.update(|before| before || level > 0 && libomp!(omp_get_num_threads()) > 1);
@@ -345,7 +415,14 @@ unsafe fn before_task_with_deps(registers @ &[_, _, _, count, list, _]: &Registe
 
 unsafe fn before_begin_if0(registers: &Registers) -> Option<*const ()> {
     // SAFETY: the third argument is the task.
-    unsafe { if_ours(registers, parallel::zero as _) }
+    unsafe { if_ours(registers, parallel::zero as _) }.or_else(note_host_task)
+}
+
+/// A `taskwait` in this task, or in any that runs before the next one is made, is for no older target task.
+fn note_host_task() -> Option<*const ()> {
+    let siblings = Siblings::outside_parallel().filter(|_| is_in_explicit_task() == Some(false))?;
+    siblings.latest_host_task.set(siblings.mark());
+    None
 }
 
 unsafe fn before_complete_if0(registers: &Registers) -> Option<*const ()> {
@@ -366,8 +443,10 @@ unsafe fn before_wait_deps(&[_, _, count, list, ..]: &Registers) -> Option<*cons
 fn before_taskwait(_: &Registers) -> Option<*const ()> {
     let siblings = Siblings::current()?;
     let is_explicit = is_in_explicit_task();
-    if is_explicit != Some(true) || level() == 0 {
+    if is_explicit != Some(true) {
         siblings.wait();
+    } else if level() == 0 {
+        siblings.wait_since(siblings.latest_host_task.get());
     }
     if is_explicit == Some(false) {
         siblings.has_host_tasks.set(false);

@@ -56,6 +56,14 @@ impl Host for Libomp {
         ask(ferry_libomp::omp_get_place_num())
     }
 
+    fn is_in_parallel(&self) -> bool {
+        ask(ferry_libomp::omp_in_parallel()).is_some_and(|it| it != 0)
+    }
+
+    fn processors(&self) -> u32 {
+        ask(ferry_libomp::omp_get_num_procs()).unwrap_or(0)
+    }
+
     fn stack_size(&self) -> usize {
         ferry_libomp::kmp_get_stacksize_s().map_or(0, |get| get())
     }
