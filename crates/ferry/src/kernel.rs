@@ -94,7 +94,7 @@ pub struct Launch {
     teams: u32,
     threads: u32,
     trip_count: u64,
-    takes_environment: bool,
+    convention: Convention,
 }
 
 impl Launch {
@@ -120,7 +120,13 @@ impl Launch {
 
     /// Passes a launch environment before the arguments, as the OpenMP kernels of clang 18 to 22 expect.
     pub fn with_environment(self) -> Self {
-        Self { takes_environment: true, ..self }
+        Self { convention: Convention::EnvironmentFirst, ..self }
+    }
+
+    /// Passes the arguments as the OpenMP kernels of clang 23 expect: the launch environment comes last, and on a CPU
+    /// device the kernel takes one array of their addresses.
+    pub fn with_argument_array(self) -> Self {
+        Self { convention: Convention::PointerArray, ..self }
     }
 }
 
@@ -148,11 +154,7 @@ impl Kernel {
     pub unsafe fn launch(&self, launch: Launch, arguments: &[&dyn Argument]) -> Result<(), Error> {
         let device = &self.image.0.device;
         let mut words = Vec::with_capacity(arguments.len() + 1);
-        let convention = if launch.takes_environment { Convention::EnvironmentFirst } else { Convention::Plain };
-        if launch.takes_environment {
-            // The device fills it in.
-            words.push(0);
-        }
+        let convention = launch.convention;
         for (index, word) in arguments.iter().map(|argument| argument.word()).enumerate() {
             if let Some(other) = word.device.filter(|&other| other != device) {
                 let (name, other, own) = (&self.name, other.id(), device.id());
@@ -161,6 +163,8 @@ impl Kernel {
             }
             words.push(word.bits);
         }
+        // The device fills in the environment.
+        convention.environment(words.len() + 1).into_iter().for_each(|index| words.insert(index, 0));
         let [teams, threads] = [launch.teams, launch.threads].map(|count| count.try_into().unwrap_or(i32::MAX));
         let (kernel, geometry) = (self.handle()?, &Geometry::new(teams, threads, launch.trip_count));
         let launch = ferry_device::Launch { kernel, arguments: &mut words, convention, geometry, nowait: false };

@@ -20,6 +20,11 @@ const KERNELS: &str = r#"
     }
 
     #[unsafe(no_mangle)]
+    pub unsafe extern "C" fn double(&[value, to, _environment]: &[&u64; 3]) {
+        unsafe { *(*to as *mut u64) = 2 * value };
+    }
+
+    #[unsafe(no_mangle)]
     pub unsafe extern "C" fn count(to: *mut u64) {
         unsafe { (CALLS += 1, *to = CALLS) };
     }
@@ -72,6 +77,16 @@ fn scalars_travel_as_words() {
     let (single, double) = (1.5_f32.to_bits().into(), (-0.25_f64).to_bits());
     assert_eq!(words, [(-2_i64).cast_unsigned(), 200, (-3_i64).cast_unsigned(), u64::MAX, single, double, 1]);
     assert_eq!(echo(Launch::new().with_environment(), &[&1, &2, &3, &4, &5, &6])[1..], [1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn a_kernel_may_take_one_array_of_its_arguments() {
+    let mut result = [0_u64];
+    let to = cpu(0).map_mut(&mut result, Motion::From).unwrap();
+    // SAFETY: the kernel takes a value, and room for one.
+    unsafe { kernel("double").launch(Launch::new().with_argument_array(), &[&21_u64, &to]) }.unwrap();
+    to.unmap().unwrap();
+    assert_eq!(result, [42]);
 }
 
 #[test]
