@@ -4,7 +4,7 @@
 #![forbid(unsafe_code)]
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use crate::wait::hash;
 
@@ -21,12 +21,20 @@ pub struct History {
     /// For `teams`: its code has asked for its team's number. For `parallel`: it has shared a loop or asked for the
     /// team's size.
     asks: AtomicBool,
+    /// For `teams`: the most stack that a team has had at a reduction, which is where its private arrays lie.
+    private_bytes: AtomicU32,
 }
 
 const SCALE: u32 = 10;
 
-static TABLE: [History; 4096] =
-    [const { History { site: AtomicUsize::new(0), cost: AtomicU64::new(0), asks: AtomicBool::new(false) } }; _];
+static TABLE: [History; 4096] = [const {
+    History {
+        site: AtomicUsize::new(0),
+        cost: AtomicU64::new(0),
+        asks: AtomicBool::new(false),
+        private_bytes: AtomicU32::new(0),
+    }
+}; _];
 
 /// For when code has been unloaded, and other code may take its addresses.
 pub fn forget_sites() {
@@ -40,6 +48,7 @@ impl History {
         if history.site.load(Relaxed) != site.0 {
             history.cost.store(0, Relaxed);
             history.asks.store(false, Relaxed);
+            history.private_bytes.store(0, Relaxed);
             history.site.store(site.0, Relaxed);
         }
         history
@@ -61,6 +70,18 @@ impl History {
             self.cost.store(new, Relaxed);
         } else if new > old.saturating_add(old / 4) {
             self.cost.store(new.min(old.saturating_add(old / 4).max(new / 16) + 1), Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn private_bytes(&self) -> u64 {
+        self.private_bytes.load(Relaxed).into()
+    }
+
+    #[inline]
+    pub fn note_private_bytes(&self, bytes: usize) {
+        if bytes as u64 > self.private_bytes() {
+            self.private_bytes.store(bytes.try_into().unwrap_or(u32::MAX), Relaxed);
         }
     }
 

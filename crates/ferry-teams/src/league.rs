@@ -36,6 +36,8 @@ const LONG: u64 = 1000 * MICROSECOND;
 const PIECES_PER_THREAD: u32 = 8;
 /// The iterations that make it worth having more than one run for each core, where the program has not asked for that.
 const ITERATIONS_PER_RUN: u64 = 1 << 15;
+/// The stack of a team that has no large private array.
+const PLAIN_FRAMES: usize = 8 << 10;
 
 /// Zero stands for a clause that is not given.
 #[derive(Debug, Clone, Copy, Default)]
@@ -84,6 +86,14 @@ impl Member<'_> {
     pub fn threads_for_adaptive_code(&self) -> u32 {
         self.is_adaptive.set(true);
         self.league.threads_per_team
+    }
+
+    /// For the team's own thread, above whose frames this value lies.
+    #[inline]
+    pub fn note_reduction(&self) {
+        let here = 0_u8;
+        let bytes = std::ptr::from_ref(self).addr().saturating_sub((&raw const here).addr());
+        self.league.history.filter(|_| bytes > PLAIN_FRAMES).inspect(|history| history.note_private_bytes(bytes));
     }
 }
 
@@ -206,7 +216,9 @@ impl League<'_> {
         let (estimate, launcher, start) = (history.estimate(iterations), Launcher::current(), now());
         self.history = Some(history);
         if estimate.is_some() && !history.asks() {
-            let worthwhile = if self.is_count_open { iterations / ITERATIONS_PER_RUN } else { u64::MAX };
+            let for_count = if self.is_count_open { iterations / ITERATIONS_PER_RUN } else { u64::MAX };
+            // Each run fills and adds up a copy of every array in a reduction.
+            let worthwhile = for_count.min(iterations.checked_div(history.private_bytes()).unwrap_or(u64::MAX));
             let per_thread = worthwhile.min(u32::MAX.into()) as u32 / self.capacity;
             self.runs = self.count.min(self.capacity.saturating_mul(per_thread.clamp(1, PIECES_PER_THREAD)));
         }

@@ -174,6 +174,7 @@ impl<'a> Thread<'a> {
     #[inline]
     pub fn begin_reduction(&self) {
         let Some(lock) = self.reduction_lock() else { return };
+        self.member.filter(|_| self.level == 0).inspect(|member| member.note_reduction());
         lock.acquire();
         if seeks_races() {
             self.announce_reduction(Clock::acquire, hide_accesses);

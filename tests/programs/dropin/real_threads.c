@@ -124,6 +124,26 @@ RUN(chunks_stay_with_their_teams) {
   for (int i = 0; i < 512; i++) CHECK(owner[i] == i % 200);
 }
 
+#pragma omp declare target
+int copies;
+static long new_copy(void) { return ADD(&copies), 0; }
+#pragma omp end declare target
+#pragma omp declare reduction(counted : long : omp_out += omp_in) initializer(omp_priv = new_copy())
+
+// run: large_reductions_get_few_copies
+// env: OMP_NUM_THREADS=2 KMP_TEAMS_THREAD_LIMIT=2
+RUN(large_reductions_get_few_copies) {
+  enum { BINS = 50000, N = 1 << 19 };
+  static long bins[BINS];
+  for (int round = 0; round < 2; round++) {
+#pragma omp target update to(copies)
+#pragma omp target teams distribute reduction(counted : bins)
+    for (int i = 0; i < N; i++) bins[i % BINS]++;
+  }
+#pragma omp target update from(copies)
+  CHECK(bins[BINS - 1] == 2 * (N / BINS) && copies == 2 * BINS);
+}
+
 static volatile sig_atomic_t signalled;
 static void note_signal(int number) { signalled = number; }
 
