@@ -96,17 +96,7 @@ thread_local! {
     static FLOOR: Cell<usize> = const { Cell::new(0) };
 }
 
-/// The lowest address of this thread's stack.
-#[cold]
-pub fn floor() -> usize {
-    if FLOOR.get() == 0 {
-        FLOOR.set(of_thread().start);
-    }
-    FLOOR.get()
-}
-
-/// The stack that this thread was made with. Without a limit on its size, a gibibyte is allowed.
-#[cold]
+/// The stack that this thread was started on. Without a limit on its size, a gibibyte is allowed.
 pub fn of_thread() -> std::ops::Range<usize> {
     // SAFETY: the attributes are read only once they have been filled.
     unsafe {
@@ -117,6 +107,15 @@ pub fn of_thread() -> std::ops::Range<usize> {
         }
         floor.addr() + len.saturating_sub(1 << 30)..floor.addr() + len
     }
+}
+
+/// The lowest address of the stack that this thread runs on.
+#[cold]
+pub fn floor() -> usize {
+    if FLOOR.get() == 0 {
+        FLOOR.set(of_thread().start);
+    }
+    FLOOR.get()
 }
 
 /// A stack that belongs to no thread, with a guard below it.
@@ -139,6 +138,10 @@ impl Stack {
             }
             Ok(Self { start, len })
         }
+    }
+
+    pub fn extent(&self) -> std::ops::Range<usize> {
+        self.start.addr()..self.start.addr() + self.len
     }
 
     /// Calls `body` on this stack. Backtraces go on into the caller's.

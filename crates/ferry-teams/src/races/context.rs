@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use ferry_sys::sanitizer::Clock;
+use ferry_sys::sanitizer::{Clock, own_thread_name, stacks};
 
 use super::fiber::Fiber;
 use crate::wait::lock;
@@ -22,6 +22,8 @@ const WINDOW: usize = 192;
 /// Teams that are this far apart share their fibers, so that a large league leaves room in the window for other kernels.
 /// It is odd, since indices often differ by powers of two.
 const LANES: usize = 17;
+/// The first team has one more to itself, since a periodic boundary joins it with the last, whatever their count.
+const FIRST_LANE: usize = LANES;
 /// A team with more fibers passes them on through the window.
 const MOST_IN_LANE: usize = 8;
 /// Iterations of a `doacross` loop that lie this far apart share a clock.
@@ -73,7 +75,11 @@ impl Context {
     }
 
     fn current() -> Arc<Self> {
-        let new = || Arc::new(Self::new(String::new(), None));
+        let new = || {
+            // Its target tasks may map its locals.
+            stacks::note_thread();
+            Arc::new(Self::new(own_thread_name(), None))
+        };
         CURRENT.try_with(|current| Arc::clone(current.borrow_mut().get_or_insert_with(new))).unwrap_or_else(|_| new())
     }
 
@@ -107,7 +113,7 @@ pub struct FiberGroup {
     parent: Arc<Context>,
     made: Moment,
     finished: Mutex<VecDeque<Fiber>>,
-    lanes: [Mutex<Vec<Fiber>>; LANES],
+    lanes: [Mutex<Vec<Fiber>>; LANES + 1],
     start: Clock,
     end: Clock,
     /// No thread can be two barriers ahead of another, so two clocks take turns.
@@ -147,8 +153,12 @@ impl FiberGroup {
 
     pub(super) fn run(self: &Arc<Self>, role: Role, made: Moment, body: &mut dyn FnMut()) {
         let (context, suspended) = self.context_for(role, made);
-        let (context, lane) =
-            (Arc::new(context), if let Role::Team(it) = role { Some(it as usize % LANES) } else { None });
+        let context = Arc::new(context);
+        let lane = match role {
+            Role::Team(0) => Some(FIRST_LANE),
+            Role::Team(number) => Some(number as usize % LANES),
+            _ => None,
+        };
         let mut inherited =
             lane.map(|lane| std::mem::take(&mut *lock(&self.lanes[lane]))).unwrap_or_default().into_iter();
         let mut fiber = inherited.next().unwrap_or_else(|| context.find_fiber());
@@ -202,6 +212,13 @@ impl FiberGroup {
         self.lanes.iter().for_each(|lane| finished.append(&mut std::mem::take(&mut *lock(lane)).into()));
         // The next construct then gives each fiber the role that it had, by which a report names it.
         lock(&self.parent.spares).extend(finished.into_iter().rev().map(|fiber| (now, fiber)));
+    }
+
+    /// In place of [`join`](Self::join), for a caller that ends without waiting. Its fibers go to the outermost window.
+    #[cold]
+    pub fn abandon(&self) {
+        let mut finished = std::mem::take(&mut *lock(&self.finished));
+        self.parent.origins().last().inspect(|(group, _)| lock(&group.finished).append(&mut finished));
     }
 
     /// The clock of the barrier that ends `generation`.

@@ -3,6 +3,7 @@
 use std::ffi::CString;
 
 use ferry_sys::sanitizer;
+use ferry_sys::sanitizer::stacks::LiveStack;
 use ferry_sys::sanitizer::{FiberHandle, ignoring_order};
 use ferry_sys::stack::Stack;
 
@@ -13,6 +14,8 @@ const UNORDERED: u32 = 1;
 
 pub struct Fiber {
     handle: FiberHandle,
+    /// It must go before the stack, whose address the next may get.
+    _live: LiveStack,
     stack: Stack,
 }
 
@@ -27,7 +30,11 @@ impl Fiber {
             eprintln!("  help: ask for fewer threads or a smaller OMP_STACKSIZE, or raise vm.max_map_count");
             std::process::abort()
         });
-        Self { handle: ignoring_order(|| sanitizer!(__tsan_create_fiber(0))), stack }
+        Self {
+            handle: ignoring_order(|| sanitizer!(__tsan_create_fiber(0))),
+            _live: LiveStack::new(stack.extent()),
+            stack,
+        }
     }
 
     /// The switches order nothing.

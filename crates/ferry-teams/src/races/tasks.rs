@@ -145,6 +145,10 @@ impl ChildOrder {
     pub fn join(&self) {
         self.fibers.join();
     }
+
+    pub fn abandon(&self) {
+        self.fibers.abandon();
+    }
 }
 
 /// Makes `body` a target task that the host's runtime orders and waits for. It follows what is released to the clock.

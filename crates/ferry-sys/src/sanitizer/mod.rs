@@ -3,6 +3,8 @@
 //! Each function here returns the entry point of that name, if the program has brought it. They are weak imports that the
 //! loader has resolved, so asking costs one load.
 
+pub mod stacks;
+
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::atomic::AtomicU8;
 
@@ -49,10 +51,14 @@ weak! {
     __tsan_func_exit: extern "C" fn();
     __tsan_read_range: unsafe extern "C" fn(usize, usize);
     __tsan_write_range: unsafe extern "C" fn(usize, usize);
+    __tsan_read_range_pc: unsafe extern "C" fn(usize, usize, usize);
+    __tsan_write_range_pc: unsafe extern "C" fn(usize, usize, usize);
     __tsan_atomic8_load: unsafe extern "C" fn(*const u8, c_int) -> u8;
     __tsan_atomic8_store: unsafe extern "C" fn(*mut u8, u8, c_int);
     __tsan_atomic64_load: unsafe extern "C" fn(*const u64, c_int) -> u64;
     __tsan_atomic64_store: unsafe extern "C" fn(*mut u64, u64, c_int);
+    __tsan_get_alloc_stack: unsafe extern "C" fn(usize, Out<usize>, usize, Out<c_int>, Out<u64>) -> c_int;
+    __tsan_get_report_stack: unsafe extern "C" fn(ReportHandle, usize, Out<usize>, usize);
     __tsan_get_report_data: unsafe extern "C" fn(
         ReportHandle, Out<*const c_char>, Out<c_int>, Out<c_int>, Out<c_int>, Out<c_int>, Out<c_int>, Out<c_int>,
         Out<c_int>, Out<usize>, usize,
@@ -69,6 +75,7 @@ weak! {
     );
 
     __asan_poison_memory_region: unsafe extern "C" fn(usize, usize);
+    __asan_get_shadow_mapping: extern "C" fn(&mut usize, &mut usize);
     __asan_region_is_poisoned: extern "C" fn(usize, usize) -> usize;
     __asan_locate_address: unsafe extern "C" fn(usize, Out<u8>, usize, Out<usize>, Out<usize>);
     __asan_loadN: extern "C" fn(usize, usize);
@@ -82,6 +89,9 @@ weak! {
     __lsan_disable: extern "C" fn();
     __lsan_enable: extern "C" fn();
 
+    __sanitizer_set_death_callback: extern "C" fn(extern "C" fn());
+    __sanitizer_symbolize_global: unsafe extern "C" fn(usize, *const c_char, Out<u8>, usize);
+    __sanitizer_get_allocated_begin: unsafe extern "C" fn(usize) -> usize;
     __sanitizer_get_allocated_size: unsafe extern "C" fn(usize) -> usize;
     __sanitizer_install_malloc_and_free_hooks: extern "C" fn(extern "C" fn(usize, usize), unsafe extern "C" fn(usize));
 }
@@ -182,6 +192,18 @@ pub fn variable_at(address: usize) -> Option<String> {
     unsafe { __asan_locate_address()?(address, name.as_mut_ptr(), name.len(), &mut start, &mut len) };
     let name = std::ffi::CStr::from_bytes_until_nul(&name).ok()?.to_str().ok()?;
     (start == address && !name.is_empty()).then(|| name.into())
+}
+
+/// How the names of fibers start, if the thread with that ID has begun them and is not the main one.
+pub fn host_thread_name(id: u64) -> String {
+    format!("host thread (tid {id})")
+}
+
+/// That of the calling thread. It is empty for the main one.
+pub fn own_thread_name() -> String {
+    // SAFETY: the call has no preconditions.
+    let id = unsafe { libc::gettid() } as u32;
+    if id == std::process::id() { String::new() } else { host_thread_name(id.into()) }
 }
 
 /// What `body` allocates is never reported as a leak.
