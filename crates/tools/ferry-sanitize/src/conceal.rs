@@ -121,7 +121,11 @@ pub fn conceal_library(inside: usize) {
     for ((name, _), original) in WRAPPED.iter().zip(&ORIGINALS) {
         original.store(look_up(libc::RTLD_DEFAULT, name).unwrap_or(0), Relaxed);
     }
+    // ferry's only such mutex is that of `ferry check`'s mailbox. A report waits for it, so its holder must not wait for
+    // the sanitizer.
+    let is_own = objects::own_code().contains(&inside);
     let replacement = |name: &CStr| match WRAPPED.iter().position(|(known, _)| *known == name) {
+        Some(_) if is_own && name.to_bytes().starts_with(b"pthread_mutex") => look_up(c_library, name),
         Some(index) => (ORIGINALS[index].load(Relaxed) != 0).then(|| (WRAPPED[index].1 as *const ()).addr()),
         None if !seeks_races() => None,
         None => DIRECT.iter().any(|it| name.to_bytes().starts_with(it.as_bytes())).then(|| look_up(c_library, name))?,

@@ -1,13 +1,14 @@
 //! Sends what has been found to `ferry check`, if that has started the program, and otherwise prints it.
 
 use std::fmt::Write;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Once, OnceLock};
 
 use ferry_check_wire::{MAILBOX_VARIABLE, Mailbox, Message, Place, Report, encode};
 use ferry_sys::sanitizer::Sanitizer;
 
 static MAILBOX: OnceLock<&Mailbox> = OnceLock::new();
+static HAS_ENDED: AtomicBool = AtomicBool::new(false);
 
 pub fn connect(sanitizer: Sanitizer) {
     match std::env::var(MAILBOX_VARIABLE).map(|address| Mailbox::open(&address)) {
@@ -54,6 +55,7 @@ pub fn code(returns: impl IntoIterator<Item = usize>) -> Place {
 pub fn note_device_in_use(sanitizer: Sanitizer) {
     static NOTED: Once = Once::new();
     extern "C" fn at_exit() {
+        HAS_ENDED.store(true, Relaxed);
         tell(&Message::Ended);
     }
     NOTED.call_once(|| {
@@ -71,6 +73,11 @@ pub fn note_device_in_use(sanitizer: Sanitizer) {
             unsafe { libc::atexit(at_exit) };
         }
     });
+}
+
+/// Whether `ferry check` has been told that the program has come to its end.
+pub fn has_ended() -> bool {
+    HAS_ENDED.load(Relaxed)
 }
 
 /// Something keeps the sanitizer from seeing a part of the run.

@@ -10,10 +10,11 @@ use ferry_sys::sanitizer::{Sanitizer, ignoring_accesses};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol};
 
-use crate::copies::SanitizedQueue;
-use crate::deliver;
+use crate::overruns::margins;
+use crate::queue::SanitizedQueue;
+use crate::races::blocks::{self, Shape};
 use crate::races::mute;
-use crate::storage::{self, Purpose};
+use crate::{construct, deliver};
 
 /// That of pinned and managed memory.
 const HOST_ALIGNMENT: usize = 64;
@@ -66,39 +67,41 @@ impl Device for SanitizedDevice {
     }
 
     fn allocate(&self, len: usize, align: usize) -> Result<DeviceAddr> {
-        storage::allocate(len, align)
+        let start = match self.sanitizer {
+            Sanitizer::Thread => blocks::allocate(Shape { len, align }, (self.caller)()),
+            Sanitizer::Address => margins::allocate(len, align, 0, 0),
+        };
+        Ok(DeviceAddr(start? as u64))
     }
 
     fn allocate_for(&self, host: HostRange, len: usize, align: usize) -> Result<DeviceAddr> {
-        match self.sanitizer {
-            Sanitizer::Thread => storage::allocate_again(Purpose { device: self.index, host, len, align }),
-            Sanitizer::Address => {
-                // The mapping lies at the block's end, behind any padding that its alignment needs.
-                let block = storage::allocate(len, align)?;
-                // SAFETY: nothing uses the padding.
-                unsafe { ferry_sys::sanitizer!(__asan_poison_memory_region(block.0 as usize, len - host.len())) };
-                Ok(block)
-            }
-        }
+        let start = match self.sanitizer {
+            Sanitizer::Thread => blocks::allocate_for(self.index, host, Shape { len, align }, (self.caller)()),
+            // The mapping lies at the block's end, behind any padding that its alignment needs.
+            Sanitizer::Address => margins::allocate(len, align, len - host.len(), construct::offset_in_array(host)),
+        };
+        Ok(DeviceAddr(start? as u64))
     }
 
     unsafe fn release(&self, address: DeviceAddr, _len: usize, _align: usize) {
-        // SAFETY: the allocation is live, and unused.
-        unsafe { storage::release(address) }
+        match self.sanitizer {
+            Sanitizer::Thread => blocks::release(address.0 as usize),
+            // SAFETY: the allocation is live, and unused.
+            Sanitizer::Address => unsafe { margins::release(address.0 as usize) },
+        }
     }
 
     fn allocate_host(&self, _kind: HostMemory, len: usize) -> Result<HostAddr> {
-        storage::allocate(len, HOST_ALIGNMENT).map(DeviceAddr::to_host)
+        self.allocate(len, HOST_ALIGNMENT).map(DeviceAddr::to_host)
     }
 
-    unsafe fn release_host(&self, _kind: HostMemory, address: HostAddr, _len: usize) {
+    unsafe fn release_host(&self, _kind: HostMemory, address: HostAddr, len: usize) {
         // SAFETY: the allocation is live, and unused.
-        unsafe { storage::release(DeviceAddr::from_host(address)) }
+        unsafe { self.release(DeviceAddr::from_host(address), len, HOST_ALIGNMENT) }
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>> {
-        let Self { index, sanitizer, caller, .. } = *self;
-        Ok(Box::new(SanitizedQueue { cpu: self.cpu.queue()?, device: index, sanitizer, caller }))
+        Ok(Box::new(SanitizedQueue { cpu: self.cpu.queue()?, sanitizer: self.sanitizer, caller: self.caller }))
     }
 
     fn allows_pool(&self) -> bool {

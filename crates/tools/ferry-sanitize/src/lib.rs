@@ -2,24 +2,25 @@
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | `device`, `storage` | Give each mapping a heap block of its own |
-//! | `copies` | Tells the sanitizer what a copy reads and writes |
+//! | `device`, `heap` | Give each mapping a heap block of its own |
+//! | `queue` | Shows each copy to the sanitizer |
 //! | `conceal`, `archer` | Keep the runtimes' own work from ThreadSanitizer, and show it the host's OpenMP |
-//! | `mappings` | Remembers what lies where, as an observer |
-//! | `races`, `overruns` | Take each sanitizer's reports, and put them in the user's terms |
+//! | `mappings`, `construct` | Remember what lies where, and which construct each thread is in |
+//! | `races`, `overruns` | Lay out device memory for each sanitizer, and put its reports in the user's terms |
 //! | `deliver` | Sends those to `ferry check`, or prints them |
 //!
 //! `ferry-teams` announces the order of teams, threads and tasks.
 
 mod archer;
 mod conceal;
-mod copies;
+mod construct;
 mod deliver;
 mod device;
+mod heap;
 mod mappings;
 mod overruns;
+mod queue;
 mod races;
-mod storage;
 
 use std::any::Any;
 use std::cell::Cell;
@@ -27,6 +28,7 @@ use std::mem::ManuallyDrop;
 use std::sync::{Arc, Once};
 
 pub use conceal::{conceal_library, rebind};
+pub use construct::as_deferred;
 pub use deliver::note_host_fallback;
 use ferry_core::Observer;
 use ferry_device::Backend;
@@ -63,11 +65,11 @@ pub fn start(
 ) -> (Box<dyn Backend>, Arc<dyn Observer>) {
     prepare(|| None);
     if sanitizer == Sanitizer::Thread {
-        storage::watch_host_heap();
+        races::blocks::watch_host_heap();
     }
     // SAFETY: the handlers are never unloaded.
     unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) };
-    (Box::new(device::SanitizedBackend { cpu, sanitizer, caller }), Arc::new(mappings::Recorder))
+    (Box::new(device::SanitizedBackend { cpu, sanitizer, caller }), Arc::new(mappings::Recorder { sanitizer, caller }))
 }
 
 thread_local! {
@@ -76,7 +78,11 @@ thread_local! {
 }
 
 extern "C" fn before_fork() {
-    ACROSS_FORK.set(Some(ManuallyDrop::new(Box::new((storage::lock(), mappings::lock())))));
+    ACROSS_FORK.set(Some(ManuallyDrop::new(Box::new((
+        races::blocks::lock(),
+        overruns::margins::lock(),
+        mappings::lock(),
+    )))));
 }
 
 extern "C" fn after_fork() {

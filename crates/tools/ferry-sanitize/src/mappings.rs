@@ -1,10 +1,8 @@
-//! What lies where, for reports, and which construct each thread is in.
+//! What lies where, for reports.
 
 #![forbid(unsafe_code)]
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
-use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -12,9 +10,13 @@ use std::time::Duration;
 use ferry_check_wire::{Note, Place, Position, Site};
 use ferry_core::{Event, MappingView, Observer, Outcome, Routine};
 use ferry_device::{DeviceAddr, DeviceNum};
-use ferry_model::{ConstructKind, HostAddr, HostRange, Location, MapFlags};
-use ferry_sys::sanitizer::variable_at;
+use ferry_model::{HostAddr, HostRange, Location};
+use ferry_sys::sanitizer::{Sanitizer, variable_at};
 use ferry_sys::unpoisoned;
+
+use crate::construct;
+use crate::overruns::margins;
+use crate::races::{blocks, copies};
 
 /// How many mappings that have ended can still be named.
 const MOST_ENDED: usize = 1024;
@@ -37,10 +39,10 @@ pub struct Mapping {
     site: Site,
     origin: Origin,
     pub ended_at: Option<Position>,
-    /// The address of its thread's [`RUNNING`].
-    creator: usize,
-    /// Whether the program has taken counts on it in a way that lets any of several constructs be the last to leave.
-    is_shared: bool,
+    /// Under AddressSanitizer, the start of its heap block.
+    pub block: Option<usize>,
+    /// Under ThreadSanitizer, the words that stand for its copies.
+    pub tokens: Range<usize>,
 }
 
 impl Mapping {
@@ -62,23 +64,26 @@ impl Mapping {
         self.origin == Origin::Routine
     }
 
-    pub fn expression(&self) -> &str {
-        self.site.expression.as_deref().unwrap_or("...")
+    pub fn expression(&self) -> Option<&str> {
+        self.site.expression.as_deref()
     }
 
     pub fn origin(&self) -> Note {
-        let (len, expression) = (self.device.len(), self.expression());
-        let text = match self.origin {
-            Origin::Clause => format!("{len} bytes mapped as `{expression}`"),
-            Origin::Declaration => format!("{len} bytes declared for the device as `{expression}`"),
-            Origin::Routine => format!("{len} bytes allocated"),
+        let what = match self.origin {
+            Origin::Clause => "mapped",
+            Origin::Declaration => "declared for the device",
+            Origin::Routine => "allocated",
         };
-        Note { place: Place::Directive(self.site.at.clone()), text }
+        let name = self.expression().map_or_else(String::new, |expression| format!(" as `{expression}`"));
+        Note {
+            place: Place::Directive(self.site.at.clone()),
+            text: format!("{} bytes {what}{name}", self.device.len()),
+        }
     }
 
-    /// The offset of an address of either side.
-    pub fn offset(&self, address: usize) -> usize {
-        address.wrapping_sub(if self.host.holds(HostAddr(address)) { self.host.begin.0 } else { self.device.start })
+    /// The bytes of whichever side holds `address`.
+    pub fn side_of(&self, address: usize) -> Option<Range<usize>> {
+        [self.device.clone(), self.host.begin.0..self.host.end.0].into_iter().find(|side| side.contains(&address))
     }
 }
 
@@ -101,73 +106,8 @@ pub fn find(is_it: impl Fn(&Mapping) -> bool) -> Option<Mapping> {
     table.live.values().chain(table.ended.iter().rev()).find(|mapping| is_it(mapping)).cloned()
 }
 
-struct Running {
-    kind: ConstructKind,
-    nowait: bool,
-    /// The items that have the `always` modifier.
-    always: Vec<HostRange>,
-}
-
-thread_local! {
-    /// It has no destructor, so that exit handlers still find it.
-    static RUNNING: Cell<Option<ManuallyDrop<Running>>> = const { Cell::new(None) };
-}
-
-fn this_thread() -> usize {
-    RUNNING.with(|running| std::ptr::from_ref(running).addr())
-}
-
-fn running_is(test: impl FnOnce(&Running) -> bool) -> bool {
-    let running = RUNNING.take();
-    let result = running.as_deref().is_some_and(test);
-    RUNNING.set(running);
-    result
-}
-
-/// A kernel may call routines, and meet constructs of its own.
-pub fn outside_construct<T>(kernel: impl FnOnce() -> T) -> T {
-    let running = RUNNING.take();
-    let result = kernel();
-    RUNNING.set(running);
-    result
-}
-
-/// Whether the running construct copies that byte because its mapping starts or ends.
-pub fn is_copied_atomically(host: HostAddr) -> bool {
-    running_is(|it| it.kind != ConstructKind::Update && !it.always.iter().any(|range| range.holds(host)))
-}
-
-/// Whether the running construct ends a data region that every other user of the mapping must have been waited for in.
-pub fn ends_alone(address: DeviceAddr) -> bool {
-    let (address, table) = (address.0 as usize, unpoisoned(TABLE.lock()));
-    let mapping = table.live.range(..=address).next_back().filter(|(_, it)| it.device.contains(&address));
-    running_is(|it| it.kind == ConstructKind::Exit) && mapping.is_some_and(|(_, it)| !it.is_shared)
-}
-
 fn position(at: Option<ferry_model::Position>) -> Option<Position> {
     at.map(|at| Position { file: at.file, line: at.line, column: at.column })
-}
-
-fn add(host: HostRange, device: DeviceAddr, len: usize, site: Site, origin: Origin) {
-    let (start, creator) = (device.0 as usize, this_thread());
-    let mut table = unpoisoned(TABLE.lock());
-    // The storage of an earlier mapping of these bytes still has that one's accesses.
-    let earlier = table
-        .live
-        .get(&start)
-        .into_iter()
-        .chain(table.ended.iter().rev())
-        .find(|it| it.device.start == start && it.host == host);
-    let is_shared = earlier.is_some_and(|it| it.is_shared || it.creator != creator || running_is(|it| it.nowait));
-    let device = start..start + len;
-    table.live.insert(start, Mapping { device, host, site, origin, ended_at: None, creator, is_shared });
-}
-
-fn note_user(view: &MappingView) {
-    if let Some(mapping) = unpoisoned(TABLE.lock()).live.get_mut(&(view.device.0 as usize)) {
-        let is_foreign = mapping.creator != this_thread();
-        mapping.is_shared |= running_is(|it| it.kind == ConstructKind::Enter || is_foreign && !it.nowait);
-    }
 }
 
 fn remove(device: DeviceAddr, ended_at: Option<Position>) {
@@ -180,37 +120,49 @@ fn remove(device: DeviceAddr, ended_at: Option<Position>) {
     }
 }
 
-pub struct Recorder;
+pub struct Recorder {
+    pub sanitizer: Sanitizer,
+    pub caller: fn() -> HostAddr,
+}
+
+impl Recorder {
+    fn add(&self, host: HostRange, device: DeviceAddr, len: usize, site: Site, origin: Origin) {
+        let start = device.0 as usize;
+        let is_in_block = origin != Origin::Declaration && start != host.begin.0;
+        let block = margins::block_of(start).filter(|_| is_in_block);
+        let tokens = blocks::at(start).and_then(|block| Some(block.tokens.as_ref()?.extent())).unwrap_or_default();
+        let mapping = Mapping { device: start..start + len, host, site, origin, ended_at: None, block, tokens };
+        unpoisoned(TABLE.lock()).live.insert(start, mapping);
+    }
+
+    fn note_use(&self, view: &MappingView, is_new: bool) {
+        if self.sanitizer == Sanitizer::Thread {
+            copies::note_use(view, is_new, self.caller);
+        }
+    }
+}
 
 impl Observer for Recorder {
     fn observe(&self, _: DeviceNum, location: Location, event: Event<'_>) {
-        let replace =
-            |new: Option<Running>| drop(RUNNING.replace(new.map(ManuallyDrop::new)).map(ManuallyDrop::into_inner));
         match event {
-            Event::Begin(kind, construct) => {
-                let always = construct.items.iter().filter(|item| item.flags.contains(MapFlags::ALWAYS));
-                replace(Some(Running {
-                    kind,
-                    nowait: construct.nowait,
-                    always: always.map(|it| it.range()).collect(),
-                }));
-            }
-            Event::End(..) => replace(None),
-            Event::Created(MappingView { host, device, name, location, .. }) => {
+            Event::Begin(kind, construct) => construct::begin(kind, construct),
+            Event::End(..) => construct::end(),
+            Event::Created(view @ MappingView { host, device, name, location, .. }) => {
                 // GCC's debug information has no place for the locals that AddressSanitizer guards.
                 let expression = name.expression().or_else(|| variable_at(host.begin.0));
                 let at = position(location.position_of(name));
                 let fortran = name.is_fortran() || location.is_fortran();
-                add(host, device, host.len(), Site { expression, at, fortran, ..Site::default() }, Origin::Clause);
+                self.add(host, device, host.len(), Site { expression, at, fortran, ..Site::default() }, Origin::Clause);
+                self.note_use(&view, true);
             }
             Event::Declared { name, host, device } => {
                 let expression = Some(ferry_symbols::unqualified(&name.to_string_lossy()));
-                add(host, device, host.len(), Site { expression, ..Site::default() }, Origin::Declaration);
+                self.add(host, device, host.len(), Site { expression, ..Site::default() }, Origin::Declaration);
             }
-            Event::Found(view) => note_user(&view),
+            Event::Found(view) => self.note_use(&view, false),
             Event::Removed(view) => remove(view.device, position(location.position())),
             Event::Return(Routine::Allocate { len }, Outcome::Allocated(device)) => {
-                add(HostRange::new(HostAddr::NULL, 0), device, len, Site::default(), Origin::Routine);
+                self.add(HostRange::new(HostAddr::NULL, 0), device, len, Site::default(), Origin::Routine);
             }
             Event::Call(Routine::Free(device)) => remove(device, None),
             _ => {}

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use ferry_check_wire::{Kind, Note, Place, Report};
 use ferry_model::HostAddr;
+use ferry_sys::sanitizer::host_thread_name;
 
 use crate::mappings::{self, Mapping};
 
@@ -17,18 +18,25 @@ pub struct Race {
     pub what: String,
     /// The latest first.
     pub accesses: Vec<Access>,
+    /// The two innermost frames of the calls that take its locks or start its thread.
+    pub calls: Vec<[usize; 2]>,
+    /// The static variable that it is about.
+    pub global: Option<String>,
     pub is_thread_local: bool,
 }
 
 pub struct Access {
     /// The sanitizer's number. The main thread has zero.
     pub thread: i32,
+    pub system_id: u64,
     /// Such as `target task 2, team 3, thread 1`.
     pub fiber: Option<String>,
     pub address: usize,
     pub len: i32,
     pub writes: bool,
     pub is_copy: bool,
+    /// Whether it is the host's side of the copy at the start or end of a mapping.
+    pub is_atomic_copy: bool,
     pub place: Place,
 }
 
@@ -73,26 +81,35 @@ impl Parties {
         }
     }
 
-    fn help(self, mapping: Option<&Mapping>) -> String {
-        let (name, section) = mapping.map_or(("...", "..."), |it| (it.variable().unwrap_or("..."), it.expression()));
-        let shared = match mapping.filter(|it| it.device.len() > SCALAR) {
-            None => format!(
-                "if it accumulates a result, add `reduction(+: {name})` or make the update `atomic`; if it is a temporary, \
-                 add `private({name})`"
-            ),
-            Some(_) => format!(
-                "if iterations update the same element, use `atomic` or a `reduction`; if one reads what another writes, \
-                 write to a second array; if it is scratch space, add `private({name})`"
-            ),
+    fn help(self, name: Option<&str>, mapping: Option<&Mapping>) -> String {
+        let clause = |head: &str, modifier: &str, item: Option<&str>| {
+            item.map_or_else(|| format!("a `{head}` clause"), |item| format!("`{head}({modifier}{item})`"))
+        };
+        let section = mapping.and_then(Mapping::expression).or(name);
+        let depend = clause("depend", "inout: ", section);
+        // `private` on the pointer of a section would leave it pointing nowhere.
+        let shared = if section != name || mapping.is_some_and(|it| it.is_allocated() || it.device.len() > SCALAR) {
+            "if iterations update the same element, use `atomic` or a `reduction`; if one reads what another writes, \
+             write to a second array; if it is scratch space, declare it inside the loop"
+                .into()
+        } else {
+            format!(
+                "if it accumulates a result, add {} or make the update `atomic`; if it is a temporary, {}",
+                clause("reduction", "+: ", name),
+                name.map_or("declare it inside the loop".into(), |name| format!("add `private({name})`"))
+            )
         };
         match self {
             Self::HostThreads => "order the two with a `barrier`, or give each thread its own data".into(),
-            Self::TargetTasks => format!("give both `depend(inout: {section})`, or put a `taskwait` between them"),
+            Self::TargetTasks => format!("give both {depend}, or put a `taskwait` between them"),
             Self::TargetTaskAndHost => {
-                format!("put a `taskwait` between the two; if both are constructs, `depend(inout: {section})` will do")
+                format!("put a `taskwait` between the two; if both are constructs, {depend} will do")
             }
             Self::Tasks => {
-                format!("give the tasks `depend(inout: {name})`, add a `taskwait`, or make the update `atomic`")
+                format!(
+                    "give the tasks {}, add a `taskwait`, or make the update `atomic`",
+                    clause("depend", "inout: ", name)
+                )
             }
             Self::Teams => shared + ". Barriers, `critical` and locks do not order teams",
             Self::Threads => shared,
@@ -101,6 +118,12 @@ impl Parties {
 }
 
 impl Access {
+    /// A thread of the host has a name only as the start of the `other`'s.
+    fn name_beside(&self, other: &Self) -> Option<String> {
+        let is_parent = |own: &String| other.fiber.as_ref().is_some_and(|name| name.starts_with(own));
+        self.fiber.clone().or_else(|| Some(host_thread_name(self.system_id)).filter(is_parent))
+    }
+
     fn note(&self, parties: Parties, mapping: Option<&Mapping>, is_earlier: bool) -> Note {
         let mut who = match (&self.fiber, self.thread) {
             (Some(name), _) => name.clone(),
@@ -112,9 +135,15 @@ impl Access {
         if parties == Parties::Threads && !who.rsplit(", ").take(1).any(|last| last.starts_with("thread")) {
             who += if who.is_empty() { "thread 0" } else { ", thread 0" };
         }
-        let verb =
-            [["reads", "writes"], ["has read", "has written"]][usize::from(is_earlier)][usize::from(self.writes)];
-        let at = mapping.map_or_else(String::new, |it| format!(" at offset {}", it.offset(self.address)));
+        let side = mapping.and_then(|it| it.side_of(self.address));
+        let verbs = match mapping.is_some() && side.is_none() {
+            // A token does not show which way its copy goes.
+            true => ["uses", "has used"],
+            false if self.writes => ["writes", "has written"],
+            false => ["reads", "has read"],
+        };
+        let verb = verbs[usize::from(is_earlier)];
+        let at = side.map_or_else(String::new, |side| format!(" at offset {}", self.address - side.start));
         let text = match self.is_copy {
             true => format!("a copy by {who} {verb} the data{at}"),
             false => format!("{who} {verb} {} bytes{at}", self.len),
@@ -135,23 +164,25 @@ impl Race {
     /// The host's bytes belong to a mapping only as far as a copy is involved.
     fn mapping(&self) -> Option<Mapping> {
         let (address, has_copy) = (self.accesses.first()?.address, self.accesses.iter().any(|it| it.is_copy));
-        mappings::find(|it| it.device.contains(&address) || has_copy && it.host.holds(HostAddr(address)))
+        let is_copied = |it: &Mapping| it.host.holds(HostAddr(address)) || it.tokens.contains(&address);
+        mappings::find(|it| it.device.contains(&address) || has_copy && is_copied(it))
     }
 
-    /// The mapped array that it is about, on the side that it is on.
-    pub fn array(&self) -> Option<Range<usize>> {
-        let Mapping { device, host, .. } =
-            self.mapping().filter(|it| self.is_data_race() && it.device.len() > SCALAR)?;
-        Some(if device.contains(&self.accesses[0].address) { device } else { host.begin.0..host.end.0 })
+    /// The mapping that it is about, on the side that it is on, or else the bytes of the access.
+    pub fn variable_bytes(&self) -> Option<Range<usize>> {
+        let Access { address, len, .. } =
+            *self.accesses.first().filter(|_| self.is_data_race() && self.concerns_device())?;
+        self.mapping().map_or(Some(address..address + len as usize), |it| it.side_of(address))
     }
 
     pub fn report(&self) -> Report {
         let mapping = self.mapping();
-        let (mapping, fiber) = (mapping.as_ref(), |index: usize| self.accesses.get(index)?.fiber.as_deref());
-        let parties = Parties::of(fiber(0), fiber(1));
+        let (mapping, name) =
+            (mapping.as_ref(), |one: usize| self.accesses.get(one)?.name_beside(self.accesses.get(1 - one)?));
+        let parties = Parties::of(name(0).as_deref(), name(1).as_deref());
         let notes = self.accesses.iter().enumerate().map(|(index, access)| access.note(parties, mapping, index != 0));
         let notes = notes.chain(mapping.map(Mapping::origin)).collect();
-        let variable = mapping.and_then(Mapping::variable).map(Into::into);
+        let variable = mapping.map_or(self.global.as_deref(), Mapping::variable).map(String::from);
         if !self.is_data_race() {
             let summary = format!("ThreadSanitizer reports {}", self.what);
             return Report {
@@ -162,9 +193,14 @@ impl Race {
                 help: "see its report above".into(),
             };
         }
-        let name = mapping.map_or("a variable".into(), Mapping::name);
-        let summary = format!("{} use {name}, and nothing orders them", parties.words());
-        Report { kind: Kind::DataRace, variable, summary, notes, help: parties.help(mapping) }
+        let unmapped = || variable.as_ref().map_or("a variable".into(), |name| format!("`{name}`"));
+        let summary = format!(
+            "{} use {}, and nothing orders them",
+            parties.words(),
+            mapping.map_or_else(unmapped, Mapping::name)
+        );
+        let help = parties.help(variable.as_deref(), mapping);
+        Report { kind: Kind::DataRace, variable, summary, notes, help }
     }
 }
 

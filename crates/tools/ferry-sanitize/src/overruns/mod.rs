@@ -1,28 +1,62 @@
 //! AddressSanitizer's reports.
 
+pub mod margins;
+
+use std::cell::Cell;
 use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ferry_check_wire::{Kind, Message, Note, Place, Report};
 use ferry_device::Place as Side;
 use ferry_sys::{sanitizer, stack};
 
-use crate::copies::FAULTY_SIDE;
 use crate::deliver;
 use crate::mappings::{self, Mapping};
+use crate::queue;
 
 /// A deeper stack is cut off.
 const MOST_FRAMES: usize = 64;
-/// The most padding that lies before a mapping in its block.
-const MOST_PADDING: usize = 4096;
+
+thread_local! {
+    /// The first byte of the side of a copy that is being reported.
+    static FAULTY_SIDE: Cell<Option<Side>> = const { Cell::new(None) };
+}
+
+static HAS_REPORTED: AtomicBool = AtomicBool::new(false);
 
 pub fn listen() {
     sanitizer!(__asan_set_error_report_callback(reported));
+    sanitizer!(__sanitizer_set_death_callback(dying));
+}
+
+pub fn check_bounds(side: queue::Side) {
+    let poisoned = sanitizer!(__asan_region_is_poisoned(side.address(), side.len));
+    if poisoned != 0 {
+        let rest = side.address() + side.len - poisoned;
+        FAULTY_SIDE.set(Some(side.first));
+        if side.writes {
+            sanitizer!(__asan_storeN(poisoned, rest))
+        } else {
+            sanitizer!(__asan_loadN(poisoned, rest))
+        }
+        FAULTY_SIDE.set(None);
+    }
+}
+
+/// LeakSanitizer has no callback. It runs after the exit handlers, and ends the program if it finds something.
+extern "C" fn dying() {
+    if deliver::has_ended() && !HAS_REPORTED.load(Relaxed) {
+        let (summary, help) =
+            ("LeakSanitizer reports memory that was never freed".into(), "see its report above".into());
+        deliver::send(Report { kind: Kind::SanitizerReport, variable: None, summary, notes: Vec::new(), help });
+    }
 }
 
 /// The sanitizer has printed `text`, and will end the program.
 unsafe extern "C" fn reported(text: *const c_char) {
     // SAFETY: both are C strings that last for this call.
     let [text, what] = [text, sanitizer!(__asan_get_report_description())].map(|it| unsafe { CStr::from_ptr(it) });
+    HAS_REPORTED.store(true, Relaxed);
     let mut returns = Vec::new();
     stack::walk(&mut |frame| {
         let (address, is_interrupted) = frame.resume_address();
@@ -70,12 +104,7 @@ impl Fault<'_> {
         if let Some(Side::Host(first)) = self.copy {
             return mappings::find(|it| it.host.holds(first));
         }
-        let holder = |object: usize| {
-            let is_padded = |it: &Mapping| {
-                it.device.start.wrapping_sub(object) < MOST_PADDING && text.contains(&format!(",{:#x})", it.device.end))
-            };
-            mappings::find(|it| it.device.start == object || is_padded(it))
-        };
+        let holder = |object: usize| mappings::find(|it| it.block.unwrap_or(it.device.start) == object);
         let distance = |it: &Mapping| self.address.abs_diff(self.address.clamp(it.device.start, it.device.end));
         objects_in(text).filter_map(holder).min_by_key(distance)
     }
@@ -91,7 +120,7 @@ impl Fault<'_> {
     }
 
     fn of(&self, mapping: &Mapping) -> Report {
-        let (name, section) = (mapping.name(), mapping.expression());
+        let (name, section) = (mapping.name(), mapping.expression().map(|it| format!("`{it}`")));
         let is_on_host = matches!(self.copy, Some(Side::Host(_)));
         let offset = self.address.wrapping_sub(if is_on_host { mapping.host.begin.0 } else { mapping.device.start });
         let mut notes = vec![self.label(Some(offset))];
@@ -104,7 +133,7 @@ impl Fault<'_> {
             ),
             (true, false) => (
                 Kind::SectionTooLong,
-                format!("`{section}` reaches beyond the host's storage"),
+                format!("{} reaches beyond the host's storage", section.as_deref().unwrap_or("a section")),
                 "shorten the section; its second number is a count of elements in C and C++".into(),
             ),
             (false, true) if mapping.is_allocated() => {
@@ -121,7 +150,7 @@ impl Fault<'_> {
             (false, false) => {
                 let side = if (offset as isize) < 0 { "before the start" } else { "past the end" };
                 let more = if mapping.is_mapped() {
-                    format!("map a longer section than `{section}`")
+                    section.map_or("map a longer section".into(), |it| format!("map a longer section than {it}"))
                 } else {
                     "make it longer".into()
                 };
