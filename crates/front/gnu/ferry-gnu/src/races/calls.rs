@@ -12,7 +12,7 @@ use ferry_sys::unpoisoned;
 use ferry_teams::Thread;
 use ferry_teams::races::{self, FiberGroup};
 
-use super::running::{Running, join_children};
+use super::running::{Running, end_group, join_children, join_descendants, start_group};
 use super::tasks;
 use crate::libgomp::{self, Original, Words};
 
@@ -74,7 +74,9 @@ wrapped! {
     tasks::task => c"GOMP_task";
     tasks::taskloop => c"GOMP_taskloop" c"GOMP_taskloop_ull";
     tasks::taskwait_depend => c"GOMP_taskwait_depend" c"GOMP_taskwait_depend_nowait";
-    |words, call| (call(words), join_children()).0 => c"GOMP_taskwait" c"GOMP_taskgroup_end";
+    |words, call| (call(words), join_children()).0 => c"GOMP_taskwait";
+    |words, call| (start_group(), call(words)).1 => c"GOMP_taskgroup_start";
+    |words, call| (call(words), end_group()).0 => c"GOMP_taskgroup_end";
     |words, call| (races::note_thread_number(), call(words)).1 => c"omp_get_thread_num" c"omp_get_thread_num_"
         c"GOMP_task_reduction_remap";
 
@@ -190,7 +192,7 @@ fn fixed_schedule(name: &str) -> Option<String> {
 }
 
 fn barrier(words: Words, call: Original<'_>, has_waited: fn(usize) -> bool) -> usize {
-    join_children();
+    join_descendants();
     let Some((team, generation)) = Running::with(|it| Some((it.team.clone()?, it.generation))) else {
         return call(words);
     };

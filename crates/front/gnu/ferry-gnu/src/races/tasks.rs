@@ -10,7 +10,7 @@ use ferry_sys::sanitizer::seeks_races;
 use ferry_teams::Dependence;
 use ferry_teams::races::TaskKind;
 
-use super::running::{follow_children, join_children, run_child};
+use super::running::{end_group, follow_children, run_child, start_group};
 use crate::libgomp::{self, Depend, Original, Words};
 
 // libgomp's flags of a task.
@@ -31,7 +31,7 @@ pub unsafe fn target_task(flags: c_uint, depend: Depend, job: impl FnOnce()) {
     unsafe {
         match (seeks_races(), flags & libgomp::NOWAIT != 0) {
             (false, _) => libgomp::task(flags, depend, job),
-            (true, true) => run_child(TaskKind::Target, dependences(depend), job),
+            (true, true) => run_child(TaskKind::Target, dependences(depend), || ferry_sanitize::as_deferred(job)),
             (true, false) => {
                 follow_children(dependences(depend));
                 job();
@@ -55,47 +55,77 @@ pub unsafe fn task(mut words: Words, call: Original<'_>) -> usize {
     let detaches = flags & HAS_DETACH != 0;
     let is_libgomps = HAS_DETACHED.fetch_or(detaches, Relaxed) || detaches;
     words[5] = if is_libgomps { condition } else { 0 };
-    let layout = Layout::from_size_align(len.max(1), align.max(1));
+    let layout = Layout::from_size_align(len, align.max(1));
     let (Ok(layout), true) = (layout, !is_libgomps && condition as u8 != 0 && can_overlap()) else {
         follow_children(dependences);
         return call(words);
     };
-    // SAFETY: the block has the task's length and alignment, and gets its data as libgomp would give it.
+    // SAFETY: these are the task's data and the function that copies it.
     unsafe {
-        let own = std::alloc::alloc(layout);
-        match copy {
-            _ if own.is_null() => std::alloc::handle_alloc_error(layout),
-            0 if len == 0 => {}
-            0 => own.copy_from_nonoverlapping(HostAddr(data).as_ptr(), len),
-            _ => std::mem::transmute::<usize, unsafe extern "C" fn(*mut u8, usize)>(copy)(own, data),
-        }
-        [words[1], words[2]] = [HostAddr::of(own).0, 0];
-        run_child(TaskKind::Explicit, dependences, || _ = call(words));
-        std::alloc::dealloc(own, layout);
+        run_with_own_data(data, copy, layout, dependences, |own| {
+            [words[1], words[2]] = [own, 0];
+            call(words);
+        });
     }
     0
+}
+
+/// The creator's `data` ends before a deferred task does.
+///
+/// # Safety
+/// `copy` must be the task's function for its `data`, or zero if that has the `layout` and is copied as bytes.
+unsafe fn run_with_own_data(
+    data: usize,
+    copy: usize,
+    layout: Layout,
+    dependences: Vec<Dependence>,
+    body: impl FnOnce(usize),
+) {
+    let room = if layout.size() == 0 { Layout::new::<u8>() } else { layout };
+    // SAFETY: the block has the task's length and alignment, and gets its data as libgomp would give it.
+    unsafe {
+        let own = std::alloc::alloc(room);
+        match copy {
+            _ if own.is_null() => std::alloc::handle_alloc_error(layout),
+            0 if layout.size() == 0 => {}
+            0 => own.copy_from_nonoverlapping(HostAddr(data).as_ptr(), layout.size()),
+            _ => std::mem::transmute::<usize, unsafe extern "C" fn(*mut u8, usize)>(copy)(own, data),
+        }
+        run_child(TaskKind::Explicit, dependences, || body(HostAddr::of(own).0));
+        std::alloc::dealloc(own, room);
+    }
 }
 
 /// # Safety
 /// The words must be those of a call of `GOMP_taskloop`.
 pub unsafe fn taskloop(mut words: Words, call: Original<'_>) -> usize {
-    thread_local!(static BODY: Cell<usize> = const { Cell::new(0) });
-    unsafe extern "C" fn run(data: usize) {
-        // SAFETY: libgomp calls this on the thread that has left the loop's body there, with the body's argument.
-        let body = || unsafe { std::mem::transmute::<usize, unsafe extern "C" fn(usize)>(BODY.get())(data) };
-        run_child(TaskKind::Explicit, Vec::new(), body);
+    thread_local! {
+        /// The loop's body, and the layout of its data if each task needs a copy of that.
+        static BODY: Cell<(usize, Option<Layout>)> = const { Cell::new((0, None)) };
     }
-    let (outer, flags) = (BODY.replace(words[0]), words[5]);
-    // Without a group, the tasks' data would end before they do.
-    if flags & (IS_DEFERRED | HAS_NO_GROUP) == IS_DEFERRED && can_overlap() {
+    unsafe extern "C" fn run(data: usize) {
+        let (body, layout) = BODY.get();
+        // SAFETY: libgomp calls this on the thread that has left the loop's body there, with the body's argument.
+        let body = |data| unsafe { std::mem::transmute::<usize, unsafe extern "C" fn(usize)>(body)(data) };
+        match layout {
+            // SAFETY: the layout is given only for data that is copied as bytes.
+            Some(layout) => unsafe { run_with_own_data(data, 0, layout, Vec::new(), body) },
+            None => run_child(TaskKind::Explicit, Vec::new(), || body(data)),
+        }
+    }
+    let [body, _, copy, len, align, flags, ..] = words;
+    let has_group = flags & HAS_NO_GROUP == 0;
+    // Without a group, the tasks' data would end before they do. What a function has built cannot be moved.
+    let layout = Layout::from_size_align(len, align.max(1)).ok().filter(|_| !has_group && copy == 0);
+    if flags & IS_DEFERRED != 0 && (has_group || layout.is_some()) && can_overlap() {
         words[0] = (run as *const ()).expose_provenance();
     }
     words[5] &= !IS_DEFERRED;
+    let outer = BODY.replace((body, layout));
+    has_group.then(start_group);
     call(words);
+    has_group.then(end_group);
     BODY.set(outer);
-    if flags & HAS_NO_GROUP == 0 {
-        join_children();
-    }
     0
 }
 
