@@ -12,7 +12,7 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
 
 use crate::images;
-use crate::program::NeededLibrary;
+use crate::program::{Linkage, NeededLibrary};
 
 /// The longest access that clang's ThreadSanitizer instruments.
 const LONGEST_ACCESS: usize = 16;
@@ -104,6 +104,19 @@ pub fn prepare(command: &mut Command, program: &Path, libraries: &[NeededLibrary
     if libraries.iter().any(|it| it.soname.starts_with("libtsan.")) && std::env::var_os("OMP_WAIT_POLICY").is_none() {
         command.env("OMP_WAIT_POLICY", "passive");
     }
+    // Each device loads a copy of the executable, and a sanitizer does not work twice in one process.
+    if libraries.iter().any(NeededLibrary::is_libgomp)
+        && let Some(sanitizer) = linked_statically(program)
+        && Linkage::of(program).is_some_and(|it| it.has_gcc_constructs)
+    {
+        let (name, option) = (program.display(), sanitizer.option());
+        bail!(
+            "{name} has {} linked in statically, which devices cannot share; link it again without -static-lib{}san, and \
+             with $(ferry flags --sanitize {option} --compiler gcc)",
+            sanitizer.name(),
+            &option[..1]
+        );
+    }
     let of_clang = |library: &NeededLibrary| match library.soname.strip_prefix("libclang_rt.")?.get(..4)? {
         "tsan" => Some(Sanitizer::Thread),
         "asan" => Some(Sanitizer::Address),
@@ -129,6 +142,16 @@ pub fn prepare(command: &mut Command, program: &Path, libraries: &[NeededLibrary
         );
     }
     Ok(())
+}
+
+/// Even a stripped file then exports the allocator, and has the name that the reports start with.
+fn linked_statically(program: &Path) -> Option<Sanitizer> {
+    let bytes = ReadCache::new(File::open(program).ok()?);
+    let file = object::File::parse(&bytes).ok()?;
+    file.dynamic_symbols().find(|it| it.is_definition() && it.name() == Ok("malloc"))?;
+    let constants = file.section_by_name(".rodata")?.data().ok()?;
+    let is_named = |it: &Sanitizer| constants.split(|&byte| byte == 0).any(|text| text == it.name().as_bytes());
+    [Sanitizer::Thread, Sanitizer::Address].into_iter().find(is_named)
 }
 
 /// The sanitizer that the program's own images for CPU devices are built for.
