@@ -85,6 +85,8 @@ impl Writer {
             places.clone().find(|at| self.path(at).is_relative()).or(places.clone().next()).unwrap_or(&fallback);
 
         let labels = finding.labels.iter().filter_map(|label| Some((label.at.as_ref()?, &*label.text)));
+        let label =
+            labels.clone().find(|(at, _)| std::ptr::eq(*at, primary)).map_or(&*finding.summary, |(_, text)| text);
         let related = labels.chain(finding.repeats.iter().map(|at| (at, "it shows here too")));
         let related: Vec<_> = related.filter(|(at, _)| !std::ptr::eq(*at, primary)).zip(1..).collect();
         // Related places are shown only as links in the message.
@@ -99,7 +101,7 @@ impl Writer {
             "ruleIndex": finding.kind as usize,
             "level": level(finding.kind),
             "message": { "text": message + &links },
-            "locations": [{ "physicalLocation": self.location(primary) }],
+            "locations": [{ "physicalLocation": self.location(primary), "message": { "text": escaped(label) } }],
             "relatedLocations": related,
             "partialFingerprints": { "primaryLocationLineHash": self.fingerprint(finding, primary) },
             "occurrenceCount": finding.count(),
