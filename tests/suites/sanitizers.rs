@@ -109,6 +109,7 @@ fn findings_are_like_any_other(racy: &Case, folder: &Path) -> Result<()> {
     let sarif: serde_json::Value = serde_json::from_str(&std::fs::read_to_string(folder.join("found.sarif"))?)?;
     let result = &sarif["runs"][0]["results"][0];
     ensure!(result["ruleId"] == "data-race" && result["relatedLocations"][0].is_object(), "{result:#}");
+    ensure!(result["locations"][0]["message"]["text"].as_str().is_some_and(|it| it.contains("4 bytes")), "{result:#}");
     std::fs::write(folder.join("known"), "data race: sum\n")?;
     expect(&["check", "--suppressions", "known"], &command, 0, &["1 suppressed finding"]).map(drop)
 }
@@ -128,6 +129,17 @@ fn a_build_is_told_what_it_lacks(racy: &Case, folder: &Path) -> Result<()> {
     build_with_clang(racy, &command[0], &[without("implicit-float"), vec!["-mavx2".into()]].concat(), &all)?;
     let (_, errors) = on_ferry(&["run"], &command)?;
     ensure!(errors.contains("vectors") && errors.contains(advice), "{errors}");
+
+    for (sanitizer, library) in [("thread", "-static-libtsan"), ("address", "-static-libasan")] {
+        let gcc = std::env::var("TEST_GCC").unwrap_or_default() + "gcc";
+        let mut link = Command::new(&gcc);
+        output(
+            link.args(["-fopenmp", "-s", library, "-o"])
+                .args([&command[0], &racy.source])
+                .args(flags(sanitizer, &gcc)?),
+        )?;
+        expect(&["check"], &command, 126, &[format!("without {library}")])?;
+    }
 
     let flang = Command::new(ferry()).args(["flags", "--sanitize", "thread", "--compiler", "flang-22"]).output()?;
     ensure!(!flang.status.success() && String::from_utf8_lossy(&flang.stderr).contains("gfortran"));

@@ -28,6 +28,20 @@ struct Solver {
 // finds: "`cells`" "objects.cpp:22"
 static void in_place() { Solver().smooth(); }
 
+struct Tally {
+  volatile double total = 0, weights[4] = {};
+  void add() {
+#pragma omp target parallel for
+    for (int i = 0; i < 1000; i++) total = total + weights[i % 4];
+  }
+};
+
+// run: member
+// exit: 66
+// finds: "40 bytes mapped"
+// never-says: "...`" "...)"
+static void member() { Tally().add(); }
+
 // run: constructed_by_another_thread
 // only: clang
 // never-says: "Sanitizer:"
@@ -43,4 +57,4 @@ static void constructed_by_another_thread() {
   other.join();
 }
 
-RUNS(RUN(in_place), RUN(constructed_by_another_thread))
+RUNS(RUN(in_place), RUN(member), RUN(constructed_by_another_thread))

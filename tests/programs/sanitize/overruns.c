@@ -25,6 +25,34 @@ static void before_a_section(void) {
   values[index] = 1; // <- here
 }
 
+// run: a_row_too_far
+// exit: 1
+// finds: "out of bounds: the kernel goes past the end of `grid`" "heap-buffer-overflow"
+static void a_row_too_far(void) {
+  enum { ROW = 4000 };
+  static double grid[8 * ROW], other[8 * ROW];
+  int row = 3 + one;
+#pragma omp target map(to : other[0 : 4 * ROW]) map(grid[0 : 4 * ROW])
+  grid[row * ROW + ROW / 2] = other[0]; // <- here
+}
+
+// run: without_the_offset
+// exit: 1
+// finds: "out of bounds: the kernel goes before the start of `values`" "offset -11992"
+static void without_the_offset(void) {
+  int index = one;
+#pragma omp target map(values[1500 : 500])
+  values[index] = 1; // <- here
+}
+
+// run: leak
+// exit: 1
+// finds: "sanitizer report: LeakSanitizer"
+static void leak(void) {
+  static void *volatile block;
+  for (int i = 0; i < 10; i++) block = malloc(100);
+}
+
 // run: past_a_global
 // exit: 1
 // finds: "out of bounds: the kernel goes past the end of `table`" "writes 4 bytes at offset 40"
@@ -75,5 +103,5 @@ static void in_bounds(void) {
   CHECK(values[102] == 1);
 }
 
-RUNS(RUN(in_bounds), RUN(past_a_section), RUN(before_a_section), RUN(past_a_global), RUN(past_an_allocation), RUN(after_unmapping),
-     RUN(section_too_long))
+RUNS(RUN(in_bounds), RUN(past_a_section), RUN(before_a_section), RUN(a_row_too_far), RUN(without_the_offset), RUN(leak),
+     RUN(past_a_global), RUN(past_an_allocation), RUN(after_unmapping), RUN(section_too_long))

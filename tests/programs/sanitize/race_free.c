@@ -3,7 +3,9 @@
 // never-says: "Sanitizer:" "warning"
 #include "runs.h"
 #include <errno.h>
+#include <math.h>
 #include <pthread.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 enum { N = 1000 };
@@ -206,6 +208,114 @@ static void heap_used_again(void) {
   usleep(300000);
 }
 
-RUNS(RUN(chain), RUN(within_a_team), RUN(flush), RUN(across_teams), RUN(tasks), RUN(one_mapping_for_many), RUN(one_large_mapping_for_many),
-     RUN(host_tasks),
-     RUN(heap_used_again))
+static void fill(int *values) {
+#pragma omp target teams distribute map(from : values[0 : N])
+  for (int i = 0; i < N; i++) values[i] = i;
+  CHECK(values[9] == 9);
+}
+
+static void *use_stack_and_pages(void *unused) {
+  int local[N], *pages = mmap(NULL, sizeof local, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  fill(local);
+  fill(pages);
+  munmap(pages, sizeof local);
+  return NULL;
+}
+
+// run: stack_and_pages_used_again
+static void stack_and_pages_used_again(void) {
+  for (int i = 0; i < 3; i++) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, use_stack_and_pages, NULL);
+    pthread_detach(thread);
+    usleep(100000);
+  }
+}
+
+// run: one_table_for_many
+static void one_table_for_many(void) {
+  static int sums[8];
+  for (int i = 0; i < N; i++) a[i] = i;
+  for (int chain = 0; chain < 8; chain++) {
+    int *sum = &sums[chain];
+#pragma omp target enter data map(to : a) nowait depend(out : sum[0]) device(chain % 2)
+#pragma omp target map(alloc : a) map(sum[0 : 1]) nowait depend(inout : sum[0]) device(chain % 2)
+    *sum = a[chain];
+#pragma omp target exit data map(release : a) nowait depend(inout : sum[0]) device(chain % 2)
+    // This one needs no order, since it maps the table for itself.
+#pragma omp target map(a, b[chain : 1]) nowait device(chain % 2)
+    b[chain] = a[chain];
+  }
+#pragma omp taskwait
+  CHECK(sums[7] == 7 && b[7] == 7);
+}
+
+// run: tasks_share_a_mapping
+static void tasks_share_a_mapping(void) {
+#pragma omp parallel num_threads(2)
+#pragma omp single
+  for (int slot = 0; slot < 8; slot += 2) {
+#pragma omp task
+#pragma omp target map(a)
+    a[slot] = 1;
+#pragma omp task
+#pragma omp target data map(a)
+#pragma omp target
+    a[slot + 1] = 2;
+  }
+  CHECK(a[6] == 1 && a[7] == 2);
+}
+
+#pragma omp declare target
+static void count_up(int *cells, int count) {
+  if (count == 1) {
+    *cells += 1;
+    return;
+  }
+#pragma omp task
+  count_up(cells, count / 2);
+#pragma omp task
+  count_up(cells + count / 2, count - count / 2);
+}
+#pragma omp end declare target
+
+// run: descendants
+static void descendants(void) {
+#pragma omp target parallel map(a) num_threads(2)
+  {
+#pragma omp single
+    {
+#pragma omp taskgroup
+      count_up(a, N);
+#pragma omp taskloop num_tasks(4)
+      for (int i = 0; i < N; i += 10) count_up(a + i, 10);
+#pragma omp taskloop nogroup num_tasks(4)
+      for (int i = 0; i < N; i++) a[i] += 1;
+#pragma omp taskwait
+      count_up(a, N);
+    }
+#pragma omp master
+    count_up(a, 100);
+  }
+  CHECK(a[0] == 5 && a[N - 1] == 4);
+}
+
+// run: sign_of_gamma
+static void sign_of_gamma(void) {
+#pragma omp target teams distribute map(a)
+  for (int i = 0; i < 16; i++) a[i] = lgamma(i + 1.0);
+  CHECK(a[4] == 3);
+}
+
+// run: nowait_on_the_host
+static void nowait_on_the_host(void) {
+#pragma omp target teams distribute parallel for if (target : b[0] != 0) map(a) nowait
+  for (int i = 0; i < N; i++) a[i] += 1;
+#pragma omp taskwait
+  CHECK(a[9] == 1);
+}
+
+RUNS(RUN(chain), RUN(within_a_team), RUN(flush), RUN(across_teams), RUN(tasks), RUN(one_mapping_for_many),
+     RUN(one_large_mapping_for_many), RUN(host_tasks), RUN(heap_used_again), RUN(stack_and_pages_used_again),
+     RUN(one_table_for_many), RUN(tasks_share_a_mapping), RUN(descendants), RUN(sign_of_gamma),
+     RUN(nowait_on_the_host))

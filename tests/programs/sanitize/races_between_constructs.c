@@ -83,6 +83,48 @@ static void host_reads_large_array(void) {
 #pragma omp taskwait
 }
 
+// run: host_reads_the_middle
+// finds: "a `nowait` construct and the code beside it use `large`"
+static void host_reads_the_middle(void) {
+  static double large[1000000];
+#pragma omp target nowait map(from : large) // <- here
+  large[0] = 1;
+  let_it_finish();
+  printf("%g\n", large[500000]); // <- here
+#pragma omp taskwait
+}
+
+// run: two_devices
+// finds: "two `nowait` constructs use `first`" "a copy by target task 1" "a copy by target task 2"
+static void two_devices(void) {
+#pragma omp target nowait map(from : first) device(0) // <- here
+  for (int i = 0; i < 1000; i++) first[i] = i + 1;
+#pragma omp target nowait map(to : first) map(from : second) device(1) // <- here
+  for (int i = 0; i < 1000; i++) second[i] = first[i];
+#pragma omp taskwait
+}
+
+// run: other_section
+// finds: "two `nowait` constructs use `first`"
+static void other_section(void) {
+#pragma omp target nowait map(from : first[0 : 1000])
+  for (int i = 0; i < 1000; i++) first[i] = i + 1;
+  let_it_finish();
+#pragma omp target nowait map(to : first[1 : 998]) map(from : second)
+  for (int i = 1; i < 999; i++) second[i] = first[i];
+#pragma omp taskwait
+}
+
+// run: locals
+// finds: "two `nowait` constructs use `local`"
+static void locals(void) {
+  int local[100] = {0};
+  for (int round = 0; round < 2; round++, let_it_finish())
+#pragma omp target nowait map(local)
+    local[5] += 1; // <- here
+#pragma omp taskwait
+}
+
 // run: region_ends_early
 // finds: "a `nowait` construct and the code beside it use `first`"
 static void region_ends_early(void) {
@@ -137,17 +179,19 @@ static void many_kernels_between(void) {
 }
 
 // run: host_threads
-// finds: "`first`"
+// finds: "two threads of the host use `first`"
 static void host_threads(void) {
 #pragma omp target data map(first)
 #pragma omp parallel num_threads(2)
   {
-    if (omp_get_thread_num() == 1) let_it_finish();
-#pragma omp target
-    first[0] += 1; // <- here
+    int me = omp_get_thread_num();
+    if (me == 1) let_it_finish();
+#pragma omp target teams distribute num_teams(2 + me)
+    for (int i = 0; i < 6; i++) first[i] += 1; // <- here
   }
 }
 
 RUNS(RUN(no_depend), RUN(no_data_region), RUN(large_arrays), RUN(both_only_in), RUN(host_reads_early), RUN(host_reads_large_array),
      RUN(region_ends_early), RUN(after_sharing), RUN(update_beside_kernel),
-     RUN(many_kernels_between), RUN(host_threads))
+     RUN(many_kernels_between), RUN(host_threads), RUN(host_reads_the_middle), RUN(two_devices), RUN(other_section),
+     RUN(locals))

@@ -86,6 +86,36 @@ static void first_and_last(void) {
   for (int i = 0; i < 1000; i++) cells[i % 999] += 1; // <- here
 }
 
+// run: periodic_boundary
+// finds: "two teams use `cells`"
+static void periodic_boundary(void) {
+#pragma omp target teams distribute map(cells)
+  for (int i = 0; i < 1001; i++) cells[i % 1000] += 1; // <- here
+}
+
+// run: scratch_section
+// finds: "declare it inside the loop"
+// never-says: "private("
+static void scratch_section(void) {
+  volatile int *scratch = malloc(2 * sizeof *scratch);
+#pragma omp target parallel for map(cells) map(alloc : scratch[0 : 2])
+  for (int i = 0; i < 1000; i++) scratch[0] = 2 * i, cells[i] = scratch[0] + 1; // <- here
+}
+
+#pragma omp declare target
+static int next_ticket(void) {
+  static volatile int tickets;
+  return tickets++;
+}
+#pragma omp end declare target
+
+// run: static_local
+// finds: "use `tickets`"
+static void static_local(void) {
+#pragma omp target parallel for map(cells)
+  for (int i = 0; i < 1000; i++) cells[i] = next_ticket();
+}
+
 // run: beside_a_reduction
 // finds: "two teams use `cells`"
 static void beside_a_reduction(void) {
@@ -137,6 +167,32 @@ static void tasks(void) {
   }
 }
 
+// run: grandchild
+// finds: "a task and the code beside it use `sum`"
+static void grandchild(void) {
+  int sum = 0;
+#pragma omp target parallel map(tofrom : sum)
+#pragma omp single
+  {
+#pragma omp task
+#pragma omp task
+    sum += 1; // <- here
+#pragma omp taskwait
+    sum += 2; // <- here
+  }
+}
+
+// run: taskloop_without_group
+// finds: "`sum`"
+static void taskloop_without_group(void) {
+  int sum = 0;
+#pragma omp target parallel map(tofrom : sum)
+#pragma omp single
+#pragma omp taskloop nogroup shared(sum)
+  for (int i = 0; i < 100; i++) sum += i;
+}
+
 RUNS(RUN(neighbours), RUN(no_reduction), RUN(shared_temporary), RUN(critical_across_teams), RUN(lock_across_teams),
      RUN(no_barrier), RUN(simd), RUN(later_launch), RUN(first_and_last), RUN(beside_a_reduction), RUN(sections),
-     RUN(taskloop), RUN(dynamic), RUN(tasks))
+     RUN(taskloop), RUN(dynamic), RUN(tasks), RUN(periodic_boundary), RUN(scratch_section), RUN(static_local),
+     RUN(grandchild), RUN(taskloop_without_group))

@@ -28,4 +28,8 @@ program sweep
     total = total + v(i)
   end do
   if (run == "apart" .and. (total /= 1998 .or. v(2) /= 1)) error stop 2
+  ! libgfortran takes its locks in both orders for this.
+  open (10, file="total.txt")
+  write (10, *) total
+  close (10)
 end program
