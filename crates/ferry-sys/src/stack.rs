@@ -1,7 +1,7 @@
 //! The calling thread's stack: its frames, its limit, and the stack of its signal handlers.
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 
 unsafe extern "C" {
     fn _Unwind_Backtrace(visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int, data: *mut c_void) -> c_int;
@@ -49,6 +49,27 @@ pub fn walk(mut is_last: &mut dyn FnMut(&Frame) -> bool) {
     }
     // SAFETY: the unwinder only reads the stack.
     unsafe { _Unwind_Backtrace(visit, (&raw mut is_last).cast()) };
+}
+
+/// Whether the running constructor is that of a library which the program opens, and not one from before `main`.
+pub fn called_from_dlopen() -> bool {
+    innermost_caller([c"dlopen", c"dlmopen"]).is_some()
+}
+
+/// Which of these functions of the C library is nearest on the stack.
+pub fn innermost_caller(names: [&'static CStr; 2]) -> Option<&'static CStr> {
+    // SAFETY: the names are C strings.
+    let functions = unsafe {
+        // The C library's own functions: an executable or a tool may define others of these names.
+        let c_library = libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        names.map(|name| libc::dlsym(c_library, name.as_ptr()).addr())
+    };
+    let mut found = None;
+    walk(&mut |frame| {
+        found = functions.iter().position(|&function| function == frame.function());
+        found.is_some()
+    });
+    found.map(|index| names[index])
 }
 
 /// What a frame holds during a call that it has made.

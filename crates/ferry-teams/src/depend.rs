@@ -61,7 +61,7 @@ impl<T> Node<T> {
         std::mem::take(&mut *successors).into_iter().filter(|successor| successor.unblock())
     }
 
-    fn precede(&self, later: &Arc<Self>) {
+    pub fn precede(&self, later: &Arc<Self>) {
         let mut successors = lock(&self.successors);
         if !self.is_finished() && !successors.last().is_some_and(|last| Arc::ptr_eq(last, later)) {
             later.blockers.fetch_add(1, AcqRel);

@@ -2,8 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
 use std::sync::{Arc, OnceLock};
 
 use ferry_sys::sanitizer::{Clock, hide_accesses, seeks_races, show_accesses};
@@ -125,6 +125,16 @@ impl<'a> Thread<'a> {
             }
             is_over || shared.is_cancelled()
         });
+    }
+
+    /// `flush`, which atomics that order memory call too. A thread that keeps at it is waiting for another of its team.
+    pub fn flush(&self) {
+        const WAITING: u32 = 1000;
+        fence(SeqCst);
+        self.flushes.update(|count| count.wrapping_add(1));
+        if self.flushes.get() == WAITING {
+            self.company(Need::Barrier).inspect(|(team, _)| team.make_threads_real());
+        }
     }
 
     /// For `ordered` in a loop that gives each thread one block, and ends in a barrier: waits until the threads of all

@@ -130,6 +130,19 @@ impl TargetTasks {
         pending.push((self.made.replace(Mark(self.mark().0 + 1)), task));
     }
 
+    /// Runs what `body` makes once the tasks that were made after `mark` have finished, unless they already have.
+    pub fn follow_since(&self, mark: Mark, body: impl FnOnce() -> Body) {
+        let pending = self.pending.borrow();
+        let since = pending.iter().rev().take_while(|(made, _)| *made >= mark).map(|(_, task)| task);
+        if self.creator.borrow().process == FORKS.load(Relaxed) && since.clone().any(|task| !task.is_finished()) {
+            let last = new_task(body(), None);
+            since.for_each(|task| task.precede(&last));
+            if last.unblock() {
+                make_ready(last);
+            }
+        }
+    }
+
     pub fn mark(&self) -> Mark {
         self.made.get()
     }

@@ -85,6 +85,7 @@ pub struct Thread<'a> {
     pub(crate) placement: Cell<Option<Placement>>,
     /// Whether it has been told the size of the teams that it will fork.
     pub(crate) has_asked_size: Cell<bool>,
+    pub(crate) flushes: Cell<u32>,
     pub icvs: Cell<Icvs>,
     /// For front ends that are told the clauses in calls before the construct's own.
     pub parallel_clauses: Cell<ParallelClauses>,
@@ -144,6 +145,7 @@ impl<'a> Thread<'a> {
             level: 0,
             placement: Cell::new(None),
             has_asked_size: Cell::new(false),
+            flushes: Cell::new(0),
             icvs: Cell::default(),
             parallel_clauses: Cell::default(),
             teams_clauses: Cell::default(),

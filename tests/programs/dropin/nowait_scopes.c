@@ -80,6 +80,69 @@ RUN(groups_and_tasks_leave_older_regions_running) {
 #pragma omp taskwait
 }
 
+// run: a_lone_threads_task_goes_on
+RUN(a_lone_threads_task_goes_on) {
+  int go[2] = {0}, grouped = 0, waited = 0, left = 0;
+  size_t first = (size_t)go, second = (size_t)(go + 1);
+#pragma omp parallel num_threads(1)
+  {
+#pragma omp task depend(out : go)
+    {
+#pragma omp target map(waited) nowait
+      {
+        AWAIT(first);
+        usleep(20000), waited = 1;
+      }
+#pragma omp taskgroup
+      set_slowly(&grouped);
+      CHECK(grouped);
+      SET(first);
+#pragma omp taskwait
+      CHECK(waited);
+    }
+#pragma omp task
+#pragma omp target map(left) nowait
+    {
+      AWAIT(second);
+      usleep(20000), left = 1;
+    }
+    SET(second);
+  }
+  CHECK(left);
+}
+
+// run: in_a_cancelled_group
+// env: OMP_CANCELLATION=true
+RUN(in_a_cancelled_group) {
+  int steps = 0, started = 0, is_over = 0;
+  double error = 1;
+#pragma omp parallel num_threads(2)
+#pragma omp single
+#pragma omp taskgroup
+  for (int step = 0; step < 20; step++) {
+#pragma omp target map(error) depend(inout : error) nowait
+    error /= 2;
+#pragma omp task depend(inout : error)
+    if (steps++, error < 0.1) {
+#pragma omp cancel taskgroup
+    }
+  }
+  CHECK(steps == 4);
+#pragma omp parallel num_threads(2)
+  if (omp_get_thread_num() == 0) {
+#pragma omp taskgroup
+#pragma omp task
+    {
+      set_slowly(&started);
+#pragma omp cancel taskgroup
+    }
+    CHECK(started);
+    SET(&is_over);
+  } else {
+    AWAIT(&is_over);
+  }
+}
+
 // run: a_set_runs_together
 RUN(a_set_runs_together) {
   int cells[3] = {0}, started[2] = {0}, sum = 0;

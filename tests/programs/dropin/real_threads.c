@@ -56,6 +56,38 @@ RUN(a_barrier_of_the_programs_own) {
   pthread_exit(NULL);
 }
 
+static int receive(int *box) {
+  int value = 0;
+  while (!value) {
+#pragma omp atomic read acquire
+    value = *box;
+  }
+  return value;
+}
+
+// run: the_first_thread_waits_for_the_second
+RUN(the_first_thread_waits_for_the_second) {
+  int sum = 0;
+#pragma omp target teams num_teams(1) thread_limit(4) map(sum)
+  {
+    int box = 0;
+#pragma omp parallel
+    if (omp_get_thread_num() == 0) sum = receive(&box);
+    else if (omp_get_thread_num() == 1) ADD(&box);
+  }
+#pragma omp target teams distribute reduction(+ : sum)
+  for (int i = 0; i < 600; i++) {
+    int box = i % 100;
+#pragma omp parallel sections num_threads(2)
+    {
+      sum += receive(&box) != 0;
+#pragma omp section
+      ADD(&box);
+    }
+  }
+  CHECK(sum == 601);
+}
+
 // run: a_few_teams_run_at_once
 // env: OMP_NUM_THREADS=2 KMP_TEAMS_THREAD_LIMIT=2
 RUN(a_few_teams_run_at_once) {

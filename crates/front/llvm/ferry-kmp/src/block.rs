@@ -10,7 +10,7 @@ use ferry_teams::{Dependence, Task};
 // libomp's flags of a task.
 pub const TIED: c_int = 0x1;
 pub const FINAL: c_int = 0x2;
-const HAS_DESTRUCTORS: c_int = 0x8;
+pub const HAS_DESTRUCTORS: c_int = 0x8;
 pub const DETACHABLE: c_int = 0x40;
 
 /// What private variables may assume.

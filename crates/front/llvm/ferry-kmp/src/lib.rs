@@ -62,7 +62,7 @@ fn entry(name: &[u8]) -> Option<&'static Entry> {
 
 /// Whether libomp would serve `name` with a team of its own in mind, and ferry has nothing in its place.
 fn is_unknown_construct(name: &[u8]) -> bool {
-    const TEAMLESS: [&[u8]; 5] = [b"atomic_", b"error", b"flush", b"push_target_tripcount", b"threadprivate_register"];
+    const TEAMLESS: [&[u8]; 4] = [b"atomic_", b"error", b"push_target_tripcount", b"threadprivate_register"];
     name.strip_prefix(b"__kmpc_")
         .is_some_and(|rest| !TEAMLESS.iter().any(|it| rest.starts_with(it)) && entry(name).is_none())
 }

@@ -12,7 +12,7 @@ crate::entries! {
     __kmpc_push_num_threads, __kmpc_push_num_threads_strict, __kmpc_push_num_threads_list,
     __kmpc_push_num_threads_list_strict, __kmpc_push_proc_bind, __kmpc_fork_call, __kmpc_fork_call_if,
     __kmpc_serialized_parallel, __kmpc_end_serialized_parallel, __kmpc_set_thread_limit => zero,
-    __kmpc_barrier, __kmpc_cancel_barrier => __kmpc_barrier, __kmpc_cancel, __kmpc_cancellationpoint,
+    __kmpc_flush, __kmpc_barrier, __kmpc_cancel_barrier => __kmpc_barrier, __kmpc_cancel, __kmpc_cancellationpoint,
     __kmpc_single, __kmpc_end_single => zero, __kmpc_copyprivate, __kmpc_master, __kmpc_end_master => zero,
     __kmpc_masked, __kmpc_end_masked => zero, __kmpc_scope => zero, __kmpc_end_scope => zero,
     __kmpc_critical, __kmpc_critical_with_hint => __kmpc_critical, __kmpc_end_critical,
@@ -204,6 +204,10 @@ unsafe extern "C" fn __kmpc_end_serialized_parallel() {
 
 extern "C" fn __kmpc_barrier() -> c_int {
     Thread::with(|thread| thread.barrier().into())
+}
+
+extern "C" fn __kmpc_flush() {
+    Thread::with(|thread| thread.flush());
 }
 
 fn construct(kind: c_int) -> Cancel {

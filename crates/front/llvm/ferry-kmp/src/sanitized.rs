@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::SeqCst;
 
 use ferry_sys::sanitizer::{Clock, ignoring_order};
 use ferry_sys::unpoisoned;
@@ -26,7 +25,7 @@ crate::entries! {
 extern "C" fn __kmpc_flush() {
     static FLUSHES: Clock = Clock::new();
     FLUSHES.release();
-    std::sync::atomic::fence(SeqCst);
+    ferry_teams::Thread::with(|thread| thread.flush());
     FLUSHES.acquire();
 }
 

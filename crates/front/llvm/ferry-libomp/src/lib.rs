@@ -108,6 +108,7 @@ entry_points! {
     __kmpc_dispatch_deinit: unsafe extern "C" fn(Loc, c_int);
     __kmpc_set_thread_limit: unsafe extern "C" fn(Loc, c_int, c_int);
     __kmpc_fork_teams: unsafe extern "C" fn(Loc, c_int, Microtask, ...);
+    __kmpc_omp_task: unsafe extern "C" fn(Loc, c_int, *mut Task) -> c_int;
     __kmpc_fork_call: unsafe extern "C" fn(Loc, c_int, Microtask, ...);
     __kmpc_omp_task_alloc: unsafe extern "C" fn(Loc, c_int, c_int, usize, usize, TaskEntry) -> *mut Task;
     __kmpc_omp_target_task_alloc: unsafe extern "C" fn(Loc, c_int, c_int, usize, usize, TaskEntry, i64) -> *mut Task;

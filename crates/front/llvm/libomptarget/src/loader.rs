@@ -17,28 +17,7 @@ pub fn departing_library(address: HostAddr) -> Option<HostRange> {
 /// No exit handler can be sure to run before the compiler's own, and `exit` may be called on any thread. The stack
 /// does tell.
 fn called_from_exit() -> bool {
-    innermost_caller([c"exit", c"dlclose"]) == Some(c"exit")
-}
-
-/// Whether the running constructor is that of a library which the program opens, and not one from before `main`.
-pub fn called_from_dlopen() -> bool {
-    innermost_caller([c"dlopen", c"dlmopen"]).is_some()
-}
-
-/// Which of these functions of the C library is nearest on the stack.
-fn innermost_caller(names: [&'static CStr; 2]) -> Option<&'static CStr> {
-    // SAFETY: the names are C strings.
-    let functions = unsafe {
-        // The C library's own functions: an executable or a tool may define others of these names.
-        let c_library = libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        names.map(|name| libc::dlsym(c_library, name.as_ptr()).addr())
-    };
-    let mut found = None;
-    stack::walk(&mut |frame| {
-        found = functions.iter().position(|&function| function == frame.function());
-        found.is_some()
-    });
-    found.map(|index| names[index])
+    stack::innermost_caller([c"exit", c"dlclose"]) == Some(c"exit")
 }
 
 /// The loader knows only exported functions, so the name is read from the file.

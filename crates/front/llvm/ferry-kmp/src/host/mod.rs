@@ -9,6 +9,7 @@
 
 mod observer;
 mod redirect;
+mod stand_ins;
 mod target_tasks;
 mod threads;
 
@@ -26,6 +27,7 @@ pub fn introduce() {
 pub fn redirect_program(has_tool: fn() -> bool) {
     introduce();
     _ = target_tasks::HAS_TOOL.set(has_tool);
+    target_tasks::MAY_BE_LOADING.set(true);
     redirect_libraries();
 }
 

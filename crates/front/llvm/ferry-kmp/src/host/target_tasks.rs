@@ -8,7 +8,8 @@
 //! | Outside parallel regions | ferry | None |
 //! | In a parallel region, whose closing barrier is no call | ferry | Without dependences |
 //! | Beside host tasks that may be unfinished | libomp | With the task's dependences |
-//! | In an explicit task | libomp | An ordinary task that waits, since a barrier misses a detached one whose parent has ended |
+//! | In a task that a lone thread runs at once | ferry | One for all that outlast that task, made when it has ended |
+//! | In any other explicit task | libomp | An ordinary task that waits, since a barrier misses a detached one whose parent has ended |
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::{c_int, c_void};
@@ -16,15 +17,16 @@ use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Once, OnceLock};
+use std::sync::{Once, OnceLock};
 
 use ferry_libomp::{Dependence as Record, Loc, Task as Compiled, here};
-use ferry_sys::sanitizer::{Clock, seeks_races};
+use ferry_sys::sanitizer::seeks_races;
 use ferry_teams::{Held, Mark, TargetTasks, Thread};
 
 use super::observer::{self, Body};
+use super::stand_ins::{StandIn, give_to_libomp, run_body, submit_with_waiter};
 use super::{Hook, Registers, redirect};
-use crate::block::{Block, DETACHABLE, TIED, dependences, records};
+use crate::block::{Block, dependences, records};
 use crate::routines::libomp_thread;
 use crate::{libomp, parallel, tasks};
 
@@ -43,13 +45,17 @@ struct Siblings {
     has_host_tasks: Cell<bool>,
     /// Whether libomp would end their parallel region without waiting for a stand-in.
     cannot_defer: Cell<bool>,
-    /// Outside parallel regions: where the latest host task and the open task groups began. Those that began unseen are
+    /// Whether their thread is alone in a parallel region, and has run an explicit task where it was made.
+    is_in_own_task: Cell<bool>,
+    /// For a thread that is alone: where the latest host task and the open task groups began. Those that began unseen are
     /// the outermost, and wait for everything.
     latest_host_task: Cell<Mark>,
     groups: RefCell<Vec<Mark>>,
 }
 
 thread_local! {
+    /// Whether a library has registered on this thread, and its constructors may still be running.
+    pub static MAY_BE_LOADING: Cell<bool> = const { Cell::new(false) };
     /// It has no destructor, so that exit handlers still find it.
     static BY_LEVEL: RefCell<ManuallyDrop<Vec<Rc<Siblings>>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
@@ -96,9 +102,9 @@ impl Siblings {
         self.tasks.get_or_init(TargetTasks::default)
     }
 
-    /// As [`current`](Self::current), outside parallel regions.
-    fn outside_parallel() -> Option<Rc<Self>> {
-        BY_LEVEL.with_borrow(|levels| levels.first().filter(|_| level() == 0).cloned())
+    /// As [`current`](Self::current), for a thread that is alone in its team, and so keeps all its tasks.
+    fn if_alone() -> Option<Rc<Self>> {
+        Self::current().filter(|_| level() == 0 || libomp!(omp_get_num_threads()) == 1)
     }
 
     fn mark(&self) -> Mark {
@@ -140,103 +146,23 @@ fn wait_outside_parallel() {
 
 /// Runs the body of one of the host's teams, whose end waits for its tasks.
 pub fn as_host_team(body: impl FnOnce()) {
-    let mark = Siblings::outside_parallel().map_or_else(Mark::default, |siblings| siblings.mark());
+    let mark = Siblings::if_alone().map_or_else(Mark::default, |siblings| siblings.mark());
     body();
-    Siblings::outside_parallel().inspect(|siblings| siblings.wait_since(mark));
-}
-
-fn submit_to_libomp(records: &mut [Record], body: Body, is_target_task: bool) {
-    unsafe extern "C" fn run(_: c_int, task: *mut Compiled) -> c_int {
-        // SAFETY: a body has been left in the task's shared block, and libomp runs a task once.
-        unsafe { (*task).shared.cast::<Body>().read()() };
-        0
-    }
-    let (thread, len, shared_len) = (libomp_thread(), size_of::<Compiled>(), size_of::<Body>());
-    // SAFETY: these are the calls that a compiler makes for such a task.
-    unsafe {
-        let task = match is_target_task {
-            true => libomp!(__kmpc_omp_target_task_alloc(here(), thread, 0, len, shared_len, run, -1)),
-            false => libomp!(__kmpc_omp_task_alloc(here(), thread, TIED, len, shared_len, run)),
-        };
-        (*task).shared.cast::<Body>().write(body);
-        let (count, none) = (records.len() as c_int, std::ptr::null_mut());
-        libomp!(__kmpc_omp_task_with_deps(here(), thread, task, count, records.as_mut_ptr(), 0, none));
-    }
-}
-
-/// The stand-in that waits. A task without dependences starts at once all the same.
-fn submit_with_waiter(records: &[Record], body: Body) {
-    let ended = Arc::new((OnceLock::new(), seeks_races().then(Clock::default)));
-    let end = Arc::clone(&ended);
-    let mut held = Some(Held::new(Box::new(move || {
-        body();
-        end.1.iter().for_each(Clock::release);
-        _ = end.0.set(());
-    })));
-    held.take_if(|_| records.is_empty()).into_iter().for_each(Held::release);
-    let wait = move || {
-        held.into_iter().for_each(Held::release);
-        ended.0.wait();
-        ended.1.iter().for_each(Clock::acquire);
-    };
-    submit_to_libomp(&mut records.to_vec(), Box::new(wait), false);
-}
-
-/// A detached task of libomp's. It is untied, since libomp queues the end of every such task on the team's first thread,
-/// and a waiting thread may take a tied one only if it is its own. Two threads' ends would then block each other.
-struct StandIn {
-    task: *mut Compiled,
-    event: usize,
-    /// Only under ThreadSanitizer: Archer cannot bear the event of a task that it has not heard of yet.
-    submitted: Option<Arc<OnceLock<()>>>,
-}
-
-impl StandIn {
-    fn new() -> Self {
-        unsafe extern "C" fn release(_: c_int, task: *mut Compiled) -> c_int {
-            // SAFETY: `submit` has left this value in the task's shared block, and libomp runs a task once.
-            if let Some(held) = unsafe { (*task).shared.cast::<Option<Held>>().read() } {
-                held.release();
-            }
-            0
-        }
-        let (thread, len, shared_len) = (libomp_thread(), size_of::<Compiled>(), size_of::<Option<Held>>());
-        // SAFETY: these are the calls that a compiler makes for a task with a `detach` clause.
-        unsafe {
-            let task = libomp!(__kmpc_omp_task_alloc(here(), thread, DETACHABLE, len, shared_len, release));
-            let event = libomp!(__kmpc_task_allow_completion_event(here(), thread, task));
-            Self { task, event, submitted: seeks_races().then(Arc::default) }
-        }
-    }
-
-    fn completed_by(&self, body: Body) -> Body {
-        let (event, submitted) = (self.event, self.submitted.clone());
-        Box::new(move || {
-            body();
-            submitted.inspect(|submitted| _ = submitted.wait());
-            // SAFETY: the event lives until it is fulfilled, which any thread may do.
-            unsafe { libomp!(omp_fulfill_event(event)) }
-        })
-    }
-
-    /// `held` is released once the dependences are met.
-    fn submit(self, records: &[Record], held: Option<Held>) {
-        // libomp edits the list.
-        let (mut list, none) = (records.to_vec(), std::ptr::null_mut());
-        // SAFETY: the shared block has room for the value, and libomp is done with the list when it returns.
-        unsafe {
-            (*self.task).shared.cast::<Option<Held>>().write(held);
-            let count = list.len() as c_int;
-            libomp!(__kmpc_omp_task_with_deps(here(), libomp_thread(), self.task, count, list.as_mut_ptr(), 0, none));
-        }
-        self.submitted.inspect(|submitted| _ = submitted.set(()));
-    }
+    Siblings::if_alone().inspect(|siblings| siblings.wait_since(mark));
 }
 
 /// Runs `job` on a worker once its dependences are met. It is given the number that libomp knows that worker by.
 fn submit(records: &[Record], job: impl FnOnce(c_int) + Send + 'static) {
     if HAS_LOADED.load(Relaxed) && HAS_LOADED.swap(false, Relaxed) {
         redirect::redirect_libraries();
+    }
+    // A worker could not load the library's image while this thread holds the loader's lock.
+    if MAY_BE_LOADING.get() {
+        if ferry_sys::stack::called_from_dlopen() {
+            await_dependences(&mut records.to_vec());
+            return job(libomp_thread());
+        }
+        MAY_BE_LOADING.set(false);
     }
     let device = libomp!(omp_get_default_device());
     let mut body: Body = Box::new(move || on_worker(device, job));
@@ -245,7 +171,8 @@ fn submit(records: &[Record], job: impl FnOnce(c_int) + Send + 'static) {
     }
     let level = level();
     let siblings = Siblings::at(level);
-    if (level > 0 || siblings.has_host_tasks.get()) && is_in_explicit_task().unwrap_or(level > 0) {
+    let is_alone = level == 0 || siblings.is_in_own_task.get();
+    if (!is_alone || siblings.has_host_tasks.get()) && is_in_explicit_task().unwrap_or(level > 0) {
         siblings.show_to_libomp(records);
         submit_with_waiter(records, body);
     } else if siblings.has_host_tasks.get() {
@@ -258,10 +185,12 @@ fn submit(records: &[Record], job: impl FnOnce(c_int) + Send + 'static) {
         } else {
             stand_in.submit(records, Some(held));
         }
-    } else if level > 0 {
+    } else if !is_alone {
         let stand_in = StandIn::new();
         siblings.tasks().submit(dependences(records), stand_in.completed_by(body));
         stand_in.submit(&[], None);
+    } else if level > 0 {
+        siblings.tasks().submit(dependences(records), body);
     } else {
         observer::submit(body, |body| siblings.tasks().submit(dependences(records), body));
     }
@@ -302,7 +231,13 @@ pub fn defer(records: &mut [Record], job: impl FnOnce() + Send + 'static) {
     if takes_tasks() && redirect::has_seen_async_routines() {
         return submit(records, |_| job());
     }
-    submit_to_libomp(records, Box::new(job), true);
+    let (thread, len, shared_len) = (libomp_thread(), size_of::<Compiled>(), size_of::<Body>());
+    // SAFETY: these are the calls that a compiler makes for a target task.
+    unsafe {
+        let task = libomp!(__kmpc_omp_target_task_alloc(here(), thread, 0, len, shared_len, run_body, -1));
+        (*task).shared.cast::<Body>().write(Box::new(job));
+        give_to_libomp(task, records);
+    }
 }
 
 /// Waits for the earlier tasks that one with these dependences would wait for.
@@ -341,12 +276,12 @@ pub fn hook(name: &[u8]) -> Option<Hook> {
         b"__kmpc_barrier" | b"__kmpc_cancel_barrier" | b"__kmpc_copyprivate" => before_barrier,
         b"GOMP_barrier" | b"GOMP_loop_end" | b"GOMP_sections_end" | b"GOMP_single_copy_end" => before_barrier,
         b"__kmpc_taskgroup" | b"GOMP_taskgroup_start" => |_| {
-            Siblings::outside_parallel().inspect(|siblings| siblings.groups.borrow_mut().push(siblings.mark()));
+            Siblings::if_alone().inspect(|siblings| siblings.groups.borrow_mut().push(siblings.mark()));
             None
         },
         b"__kmpc_end_taskgroup" | b"GOMP_taskgroup_end" => |_| {
             observer::note_wait();
-            let siblings = Siblings::outside_parallel()?;
+            let siblings = Siblings::if_alone()?;
             let mark = siblings.groups.borrow_mut().pop();
             siblings.wait_since(mark.unwrap_or_default());
             None
@@ -392,11 +327,51 @@ unsafe fn before_task(registers: &Registers) -> Option<*const ()> {
         // SAFETY: the same arguments, and no records.
         unsafe { submit_block(at, thread, task, 0, std::ptr::null()) }
     }
+    unsafe extern "C" fn run_here(at: Loc, thread: c_int, task: *mut Compiled) -> c_int {
+        // SAFETY: the program's own call.
+        as_own_task(|| unsafe { libomp!(__kmpc_omp_task(at, thread, task)) })
+    }
     // SAFETY: the third argument is the task.
-    unsafe { if_ours(registers, submit_alone as _) }.or_else(note_host_task)
+    unsafe { if_ours(registers, submit_alone as _) }
+        .or_else(note_host_task)
+        .or_else(|| runs_at_once().then_some(run_here as _))
+}
+
+/// Whether the calling thread is the implicit task of a parallel region that has no other.
+fn runs_at_once() -> bool {
+    let is_lone = || libomp!(omp_get_num_threads()) == 1 && level() > 0 && is_in_explicit_task() == Some(false);
+    !seeks_races() && is_lone() && takes_tasks()
+}
+
+/// `submit` gives libomp a host task. The target tasks that it leaves behind get a stand-in that barriers do wait for.
+fn as_own_task(submit: impl FnOnce() -> c_int) -> c_int {
+    let siblings = Siblings::at(level());
+    let mark = siblings.mark();
+    siblings.latest_host_task.set(mark);
+    siblings.is_in_own_task.set(true);
+    let status = submit();
+    siblings.is_in_own_task.set(false);
+    let mut stand_in = None;
+    let complete = || stand_in.insert(StandIn::new()).completed_by(Box::new(|| {}));
+    siblings.tasks.get().inspect(|tasks| tasks.follow_since(mark, complete));
+    stand_in.into_iter().for_each(|stand_in| stand_in.submit(&[], None));
+    status
 }
 
 unsafe fn before_task_with_deps(registers @ &[_, _, _, count, list, _]: &Registers) -> Option<*const ()> {
+    type List = *mut Record;
+    unsafe extern "C" fn run_here(
+        at: Loc,
+        thread: c_int,
+        task: *mut Compiled,
+        n: c_int,
+        list: List,
+        m: c_int,
+        more: List,
+    ) -> c_int {
+        // SAFETY: the program's own call.
+        as_own_task(|| unsafe { libomp!(__kmpc_omp_task_with_deps(at, thread, task, n, list, m, more)) })
+    }
     // SAFETY: the arguments are the task, and its `count` records.
     let (ours, records) = unsafe {
         (if_ours(registers, submit_block as _), records(count as c_int, std::ptr::with_exposed_provenance(list)))
@@ -410,7 +385,7 @@ unsafe fn before_task_with_deps(registers @ &[_, _, _, count, list, _]: &Registe
         // it stops being counted before it lets its successors go, and libomp would not count those.
         siblings.has_host_tasks.update(|before| before || level > 0 && libomp!(omp_get_num_threads()) > 1);
     }
-    ours
+    ours.or_else(|| runs_at_once().then_some(run_here as _))
 }
 
 unsafe fn before_begin_if0(registers: &Registers) -> Option<*const ()> {
@@ -420,7 +395,7 @@ unsafe fn before_begin_if0(registers: &Registers) -> Option<*const ()> {
 
 /// A `taskwait` in this task, or in any that runs before the next one is made, is for no older target task.
 fn note_host_task() -> Option<*const ()> {
-    let siblings = Siblings::outside_parallel().filter(|_| is_in_explicit_task() == Some(false))?;
+    let siblings = Siblings::if_alone().filter(|_| is_in_explicit_task() == Some(false))?;
     siblings.latest_host_task.set(siblings.mark());
     None
 }
@@ -445,7 +420,7 @@ fn before_taskwait(_: &Registers) -> Option<*const ()> {
     let is_explicit = is_in_explicit_task();
     if is_explicit != Some(true) {
         siblings.wait();
-    } else if level() == 0 {
+    } else if level() == 0 || siblings.is_in_own_task.get() {
         siblings.wait_since(siblings.latest_host_task.get());
     }
     if is_explicit == Some(false) {

@@ -46,7 +46,7 @@ pub unsafe extern "C" fn __tgt_register_lib(descriptor: Option<&'static BinaryDe
 fn offer_handover(library: &Library<'_>) {
     static OFFERED: AtomicBool = AtomicBool::new(false);
     let has_gpu_image = library.images.iter().any(|image| image.vendor().is_some());
-    if has_gpu_image && !OFFERED.swap(true, Relaxed) && !loader::called_from_dlopen() {
+    if has_gpu_image && !OFFERED.swap(true, Relaxed) && !ferry_sys::stack::called_from_dlopen() {
         ferry_process::restart_if_gpu_is_lost();
     }
 }
