@@ -191,6 +191,12 @@ impl Thread<'_> {
 }
 
 impl League<'_> {
+    /// A few teams that are no loop's may wait for each other, as the blocks of one wave on a GPU do.
+    #[inline]
+    fn may_wait(&self) -> bool {
+        self.region.trip_count == 0 && !self.is_count_open && self.count <= self.capacity
+    }
+
     #[cold]
     fn run_in_fibers(&mut self, site: Site) {
         let (fibers, history, iterations) = (FiberGroup::start(), History::of(site), self.region.trip_count);
@@ -200,7 +206,7 @@ impl League<'_> {
             self.runs = self.count;
         }
         // One team after another gives the same report each time, and spares the sanitizer finding one race without end.
-        if ticks.is_none() {
+        if ticks.is_none() && !self.may_wait() {
             self.capacity = 1;
         }
         self.threads_per_team = (Config::get().threads_at(0) / self.count).max(2).min(self.thread_limit);
@@ -223,9 +229,7 @@ impl League<'_> {
             self.runs = self.count.min(self.capacity.saturating_mul(per_thread.clamp(1, PIECES_PER_THREAD)));
         }
         let (runners, most) = (target_tasks::runners(), self.capacity.min(self.runs));
-        // A few teams that are no loop's may wait for each other, as the blocks of one wave on a GPU do.
-        let may_wait = self.region.trip_count == 0 && self.count <= self.capacity;
-        let short = estimate.filter(|&ticks| ticks < LONG && !may_wait);
+        let short = estimate.filter(|&ticks| ticks < LONG && !self.may_wait());
         let threads = match short {
             Some(..=GRAIN) => 1,
             Some(ticks) => {
