@@ -117,31 +117,46 @@ impl Lines {
         calls
     }
 
-    /// The variables of modules, files and Fortran's main program, which other procedures can use.
+    /// The variables of modules, namespaces, files and Fortran's main program, which other procedures can use.
     pub fn globals(&self, machine: &Machine<'_>) -> Vec<Variable> {
         let mut found = Vec::new();
         for Globals { unit, entries } in self.globals.get_or_init(|| self.index_globals()) {
             let Ok(unit) = self.dwarf.unit(unit.clone()) else { continue };
             let mut search = Search::new(self, unit.unit_ref(&self.dwarf), machine, 0);
             for (offset, module) in entries {
-                search.module.clone_from(module);
+                search.module = module.clone().filter(|_| search.fortran);
                 unit.entry(*offset).iter().for_each(|entry| search.variable(entry));
+                if let Some(namespace) = module.as_ref().filter(|_| !search.fortran) {
+                    search.found.iter_mut().for_each(|it| it.expression = format!("{namespace}::{}", it.expression));
+                }
+                found.append(&mut search.found);
             }
-            found.append(&mut search.found);
         }
         found
     }
 
     fn index_globals(&self) -> Vec<Globals> {
-        fn visit(unit: UnitRef<'_, Reader>, scope: &Entry, found: &mut Vec<(UnitOffset, Option<String>)>) {
+        fn visit(
+            unit: UnitRef<'_, Reader>,
+            scope: &Entry,
+            module: Option<&str>,
+            found: &mut Vec<(UnitOffset, Option<String>)>,
+        ) {
             for entry in children(unit, scope) {
                 match entry.tag() {
                     gimli::DW_TAG_variable if entry.attr(gimli::DW_AT_location).is_some() => {
-                        let module = name(unit, scope).filter(|_| scope.tag() == gimli::DW_TAG_module);
-                        found.push((entry.offset(), module));
+                        found.push((entry.offset(), module.map(String::from)));
                     }
-                    gimli::DW_TAG_module | gimli::DW_TAG_common_block => visit(unit, &entry, found),
-                    _ if entry.attr(gimli::DW_AT_main_subprogram).is_some() => visit(unit, &entry, found),
+                    gimli::DW_TAG_module => visit(unit, &entry, name(unit, &entry).as_deref(), found),
+                    gimli::DW_TAG_common_block => visit(unit, &entry, None, found),
+                    gimli::DW_TAG_namespace => match name(unit, &entry) {
+                        Some(name) if name == "std" || name.starts_with("__") => {}
+                        Some(name) => {
+                            visit(unit, &entry, Some(&module.map_or(name.clone(), |it| format!("{it}::{name}"))), found)
+                        }
+                        None => visit(unit, &entry, module, found),
+                    },
+                    _ if entry.attr(gimli::DW_AT_main_subprogram).is_some() => visit(unit, &entry, None, found),
                     _ => {}
                 }
             }
@@ -149,7 +164,7 @@ impl Lines {
         let mut headers = self.dwarf.units();
         let index = |header: gimli::UnitHeader<Reader>| {
             let (unit, mut entries) = (self.dwarf.unit(header.clone()).ok()?, Vec::new());
-            visit(unit.unit_ref(&self.dwarf), &unit.entry(header.root_offset()).ok()?, &mut entries);
+            visit(unit.unit_ref(&self.dwarf), &unit.entry(header.root_offset()).ok()?, None, &mut entries);
             (!entries.is_empty()).then_some(Globals { unit: header, entries })
         };
         std::iter::from_fn(|| headers.next().ok()?).filter_map(index).collect()

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::process::Command;
 
 use ferry_tests::toolchain::NEWEST;
 use ferry_tests::{output, root};
@@ -12,8 +13,22 @@ use crate::{Bench, compile, errors, list, named, text};
 /// What the program prints, its summary, and the report.
 fn profile(bench: &Bench, source: &Path, optimisation: &str) -> (Vec<u8>, Value, String) {
     let program = bench.0.path().join("port");
-    compile(source, &program, &[optimisation]);
-    let done = bench.ferry(NEWEST, "profile --json p.json", &program).output().unwrap();
+    let mut ferry = bench.ferry(NEWEST, "profile --json p.json", &program);
+    if source.ends_with("openacc.c") {
+        // LLVM's folder has a libgomp without OpenACC.
+        ferry.env_remove("LD_LIBRARY_PATH");
+        output(
+            Command::new(std::env::var("TEST_GCC").unwrap_or_default() + "gcc")
+                .args(["-g", "-fopenacc", optimisation])
+                .arg(source)
+                .arg("-o")
+                .arg(&program),
+        )
+        .unwrap();
+    } else {
+        compile(source, &program, &[optimisation]);
+    }
+    let done = ferry.output().unwrap();
     assert!(done.status.success(), "{}", errors(&done));
     (done.stdout.clone(), bench.json("p.json"), errors(&done))
 }
@@ -35,6 +50,11 @@ fn with_edits(source: &str, summary: &Value) -> String {
 }
 
 fn follow_advice(name: &str, expected: &[&str]) {
+    follow_advice_to(5, name, expected);
+}
+
+/// `percent` of the bytes may still be moved.
+fn follow_advice_to(percent: u64, name: &str, expected: &[&str]) {
     for optimisation in ["-O0", "-O2"] {
         let (bench, source) = (Bench::new(), root().join("tests/programs/profile").join(name));
         let (results, before, report) = profile(&bench, &source, optimisation);
@@ -45,9 +65,11 @@ fn follow_advice(name: &str, expected: &[&str]) {
         let (new_results, after, new_report) = profile(&bench, &mended, optimisation);
         let context = format!("{optimisation}: {report}\n{new_report}");
         assert_eq!(results, new_results, "{context}");
-        assert!(list(&after["regions"]).count() == 0 && bytes_moved(&after) < bytes_moved(&before) / 20, "{context}");
-        let (promised, saved) = (&before["regions"][0]["saves"]["bytes"], bytes_moved(&before) - bytes_moved(&after));
-        assert!(promised.as_u64().unwrap().abs_diff(saved) < saved / 20, "{context}");
+        assert!(bytes_moved(&after) < bytes_moved(&before) * percent / 100, "{context}");
+        assert_eq!(list(&after["regions"]).count(), 0, "{context}");
+        let promised: u64 = list(&before["regions"]).map(|it| it["saves"]["bytes"].as_u64().unwrap()).sum();
+        let saved = bytes_moved(&before) - bytes_moved(&after);
+        assert!(promised.abs_diff(saved) < saved / 20, "{context}");
     }
 }
 
@@ -87,6 +109,29 @@ fn the_advice_mends_a_port_in_fortran() {
     let clause = "before first_port.f90:52\n              !$omp target data map(tofrom: outgoing, pressure, work)";
     let read = "!$omp target update from(pressure) if(mod(step, 20) == 0)";
     follow_advice("first_port.f90", &[clause, "grid%weight", read, "keep first_port.f90:30", "keep first_port.f90:32"]);
+}
+
+#[test]
+fn an_update_spares_the_other_arrays_of_a_kernel() {
+    follow_advice_to(25, "stages.c", &["update to(state[0:", "update from(slope[0:"]);
+}
+
+#[test]
+fn the_advice_allows_for_labels_and_jumps() {
+    follow_advice(
+        "jumps.c",
+        &["enter data map(to: field[0][0:", "exit data map(from: field[0][0:", "if(step == last)"],
+    );
+}
+
+#[test]
+fn the_advice_follows_fortrans_branches_and_modules() {
+    follow_advice("branches.f90", &["use fields, only: heat", "use fields, only: next", "from(heat) if(step == 90)"]);
+}
+
+#[test]
+fn the_advice_mends_a_port_in_openacc() {
+    follow_advice("openacc.c", &["#pragma acc data copy(heat[0:", "#pragma acc update self(heat[0:"]);
 }
 
 #[test]

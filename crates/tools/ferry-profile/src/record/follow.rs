@@ -86,6 +86,7 @@ impl Recorder {
             subject,
             kind,
             nowait,
+            changes_role: false,
             mappings: 0,
             uploads,
             downloads,
@@ -105,7 +106,9 @@ impl Recorder {
 
     pub(super) fn follow_mapping(&mut self, device: DeviceNum, host: HostRange, subject: SubjectId) {
         if let Some((array, index)) = self.use_of(device, host, Some(subject)) {
-            array.uses[index].mappings += 1;
+            let this = &mut array.uses[index];
+            this.mappings += 1;
+            this.changes_role |= this.subject != Some(subject);
         }
     }
 

@@ -46,6 +46,8 @@ pub struct Use {
     pub nowait: bool,
     /// For each call of the path.
     pub holders: Vec<Option<Holder>>,
+    /// Whether the array has been more than one of the directive's items, as when pointers are swapped.
+    pub changes_role: bool,
     pub mappings: u64,
     pub uploads: Tally,
     pub downloads: Tally,

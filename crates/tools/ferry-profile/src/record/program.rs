@@ -39,6 +39,8 @@ pub struct Holder {
     pub names: Vec<String>,
     /// As a clause would list it, if a clause could call a container's `data()` or `get()`.
     pub item: String,
+    /// Of elements, if `item` is a section.
+    pub count: Option<usize>,
     /// Of its declaration, if that is in the function.
     pub line: Option<u32>,
     pub module: Option<String>,
@@ -175,7 +177,13 @@ impl View {
                 let (mut names, module) = (vec![without_get(&variable.expression)], variable.module.clone());
                 names.extend(BTreeSet::from_iter(others.clone().map(|it| without_get(&it.expression))));
                 let (line, has_container) = (is_local.then_some(variable.line), others.into_iter().any(is_container));
-                Some(Holder { names, item, line, module, access: variable.access, has_container })
+                let count = match variable.content {
+                    Content::Pointer { element, .. } | Content::Elements { element, .. } => {
+                        range.len().checked_div(element)
+                    }
+                    _ => None,
+                };
+                Some(Holder { names, item, count, line, module, access: variable.access, has_container })
             };
             let is_hidden = |global: &Holder| call.variables.iter().any(|local| local.expression == global.names[0]);
             find(&call.variables, true).or_else(|| find(&self.globals, false).filter(|global| !is_hidden(global)))
@@ -191,11 +199,12 @@ impl View {
             Content::Elements { value, element, count, getter } => (value, element, format!("{name}{getter}"), count),
             _ => return None,
         };
-        if value != range.begin.0 || element == 0 || !range.len().is_multiple_of(element) {
+        if value != range.begin.0 || element != 0 && !range.len().is_multiple_of(element) {
             return None;
         }
-        let count = range.len() / element;
-        if size == Some(count) {
+        // A pointer to rows of variable length has no size, and can only take the directive's bounds.
+        let count = range.len().checked_div(element);
+        if size.is_some() && size == count {
             return Some(format!("{base}[0:{name}.size()]"));
         }
         let value_in =
@@ -209,9 +218,11 @@ impl View {
         };
         let bounds = listed.and_then(|listed| listed.get(super::names::without_section(listed).len()..));
         let bounds = bounds.filter(|bounds| bounds.starts_with("[0:") || bounds.starts_with("[:"));
+        let bounds = bounds.filter(|bounds| count.is_some() || bounds.contains("]["));
         if let Some(bounds) = bounds.filter(|bounds| words(bounds).all(|word| means_the_same(word).is_some())) {
             return Some(format!("{base}{bounds}"));
         }
+        let count = count?;
         // Where the array is in reach, its length must be too.
         let is_length =
             |it: &&Variable| it.content == Content::Integer(count) && it.access <= pointer.access.max(Access::Own);

@@ -4,7 +4,6 @@
 
 mod advice;
 pub mod files;
-mod host_use;
 mod html;
 pub mod job;
 mod loops;

@@ -27,9 +27,18 @@ pub struct Region {
     /// Whether it lists a member that the loop's function may have no right to name.
     #[serde(default)]
     pub private: bool,
+    /// Whether the loop follows a label.
+    #[serde(default)]
+    pub labelled: bool,
+    /// The jumps out of the loop. With any, the region is made of `enter data` and `exit data`.
+    #[serde(default)]
+    pub exits: Vec<Exit>,
     /// The map type of each list item.
     pub maps: BTreeMap<String, String>,
     pub updates: Vec<Update>,
+    /// Fortran's `use` statements, for arrays of modules that a procedure may not see.
+    #[serde(default)]
+    pub imports: Vec<Edit>,
     /// The copies that it would save.
     pub saves: Tally,
     /// All of the above as lines to paste.
@@ -44,7 +53,17 @@ pub struct Update {
     pub motion: String,
     pub item: String,
     pub condition: Option<String>,
+    /// Whether it follows a label.
+    #[serde(default)]
+    pub labelled: bool,
     pub reason: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Exit {
+    pub line: u32,
+    pub condition: Option<String>,
+    pub labelled: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,7 +75,7 @@ pub enum Position {
     After,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Edit {
     pub place: Place,
     pub position: Position,
@@ -89,10 +108,25 @@ impl Region {
         }
     }
 
+    /// `place` is the last line of a procedure's heading.
+    pub fn import(&mut self, place: Place, module: &str, name: &str) {
+        // Indented for fixed form.
+        let lines = vec![format!("      use {module}, only: {name}")];
+        let edit = Edit { place, position: Position::After, lines, reason: Some("the directives name it".into()) };
+        self.add_import(&edit);
+    }
+
+    fn add_import(&mut self, edit: &Edit) {
+        if !self.imports.contains(edit) {
+            self.imports.push(edit.clone());
+        }
+    }
+
     /// Adds what another rank needs of the same loop.
     pub fn absorb(&mut self, other: &Self) {
         other.maps.iter().for_each(|(item, kind)| self.map(item, kind.starts_with("to"), kind.ends_with("from")));
         other.updates.iter().for_each(|update| self.update(update.clone()));
+        other.imports.iter().for_each(|edit| self.add_import(edit));
         self.saves += other.saves;
         self.nowait |= other.nowait;
         self.private |= other.private;
@@ -100,12 +134,15 @@ impl Region {
     }
 
     pub fn write_edits(&mut self) {
-        let clause = |kind: &str| {
-            let items = Vec::from_iter(self.maps.iter().filter(|(_, it)| *it == kind).map(|(item, _)| &**item));
-            (!items.is_empty()).then(|| format!(" map({kind}: {})", items.join(", ")))
+        let (start, end) = match self.exits.is_empty() {
+            true => self.structured(),
+            false => {
+                let clauses = self.clauses(|it| if it.starts_with("to") { "to" } else { "alloc" });
+                let enter =
+                    self.standalone(&format!("target enter data{clauses}"), self.maps.keys(), None, self.labelled);
+                (enter, self.exit(None, false))
+            }
         };
-        let clauses = String::from_iter(MAP_TYPES.into_iter().filter_map(clause));
-        let (start, close) = self.with_pointers(&format!("target data{clauses}"), self.maps.keys());
         let is_number = |item: &String| {
             item.rsplit_once("[0:").is_some_and(|(_, it)| it.trim_end_matches(']').parse::<u64>().is_ok())
         };
@@ -115,35 +152,79 @@ impl Region {
         ];
         let reason = reasons.into_iter().flatten().map(String::from).reduce(|all, next| format!("{all}; {next}"));
         let mut edits = vec![Edit { place: self.place.clone(), position: Position::Before, lines: start, reason }];
-        let wait = if self.nowait { self.directive("taskwait") } else { Vec::new() };
 
         // At one place, what the host is to read comes before what it has written.
         self.updates.sort_by_key(|it| (it.place.clone(), it.position, it.motion.clone(), it.condition.clone()));
+        // Clang takes no two elements of one array, as in `u[0][0:n], u[1][0:n]`, in one update.
+        let is_element = |it: &Update| it.item.matches('[').count() > 1;
         let is_same = |one: &Update, other: &Update| {
             Update { item: other.item.clone(), reason: other.reason.clone(), ..one.clone() } == *other
+                && !is_element(other)
         };
         for group in self.updates.chunk_by(is_same) {
-            let Update { place, position, motion, condition, reason, .. } = group[0].clone();
+            let Update { place, position, motion, condition, labelled, reason, .. } = group[0].clone();
+            let labelled = labelled && edits.last().is_none_or(|it| it.place != place || it.position != position);
             let items = Vec::from_iter(group.iter().map(|it| &*it.item)).join(", ");
-            let condition = condition.map_or_else(String::new, |it| format!(" if({it})"));
-            let text = format!("target update {motion}({items}){condition}");
-            let (update, close) = self.with_pointers(&text, group.iter().map(|it| &it.item));
-            let lines = if position == Position::Keep { Vec::new() } else { [wait.clone(), update, close].concat() };
+            let text = format!("target update {motion}({items})");
+            let update = self.standalone(&text, group.iter().map(|it| &it.item), condition.as_deref(), labelled);
+            let lines = if position == Position::Keep { Vec::new() } else { update };
             let reason = if position == Position::Keep { format!("{reason} ({items})") } else { reason };
             edits.push(Edit { place, position, lines, reason: Some(reason) });
         }
+        let at = |line| Place { line: Some(line), ..self.place.clone() };
+        for Exit { line, condition, labelled } in &self.exits {
+            let (lines, reason) = (self.exit(condition.as_deref(), *labelled), Some("this leaves the loop".into()));
+            edits.push(Edit { place: at(*line), position: Position::Before, lines, reason });
+        }
+        let place = at(self.last_line);
+        edits.extend((!end.is_empty()).then_some(Edit { place, position: Position::After, lines: end, reason: None }));
+        edits.extend(self.imports.iter().cloned());
+        self.edits = edits;
+    }
+
+    /// With `kind` in place of each item's map type.
+    fn clauses(&self, kind: fn(&str) -> &str) -> String {
+        let clause = |wanted: &str| {
+            let items = Vec::from_iter(self.maps.iter().filter(|(_, it)| kind(it) == wanted).map(|(item, _)| &**item));
+            (!items.is_empty()).then(|| format!(" map({wanted}: {})", items.join(", ")))
+        };
+        MAP_TYPES.into_iter().chain(["release"]).filter_map(clause).collect()
+    }
+
+    fn wait(&self) -> Vec<String> {
+        if self.nowait { self.directive("taskwait") } else { Vec::new() }
+    }
+
+    /// The lines before and after the loop.
+    fn structured(&self) -> (Vec<String>, Vec<String>) {
+        let (mut start, close) = self.with_pointers(&format!("target data{}", self.clauses(|it| it)), self.maps.keys());
         let end = match self.fortran {
-            true => [wait, self.directive("end target data")].concat(),
+            true => [self.wait(), self.directive("end target data")].concat(),
             false if self.nowait => {
-                edits[0].lines.push("{".into());
-                [wait, vec!["}".into()]].concat()
+                start.push("{".into());
+                [self.wait(), vec!["}".into()]].concat()
             }
             false => Vec::new(),
         };
-        let end = [end, close].concat();
-        let place = Place { line: Some(self.last_line), ..self.place.clone() };
-        edits.extend((!end.is_empty()).then_some(Edit { place, position: Position::After, lines: end, reason: None }));
-        self.edits = edits;
+        (start, [end, close].concat())
+    }
+
+    fn exit(&self, condition: Option<&str>, is_labelled: bool) -> Vec<String> {
+        let clauses = self.clauses(|it| if it.ends_with("from") { "from" } else { "release" });
+        self.standalone(&format!("target exit data{clauses}"), self.maps.keys(), condition, is_labelled)
+    }
+
+    /// A directive that has no statement. C wants an empty one between it and a label.
+    fn standalone<'a>(
+        &self,
+        text: &str,
+        items: impl Iterator<Item = &'a String>,
+        condition: Option<&str>,
+        is_labelled: bool,
+    ) -> Vec<String> {
+        let condition = condition.map_or_else(String::new, |it| format!(" if({it})"));
+        let (lines, close) = self.with_pointers(&format!("{text}{condition}"), items);
+        [Vec::from_iter(is_labelled.then(|| ";".into())), self.wait(), lines, close].concat()
     }
 
     /// No clause may call a function. So this puts a directive in a block that has a pointer for each container among

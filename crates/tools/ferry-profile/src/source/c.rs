@@ -1,7 +1,6 @@
 //! The outline of C and C++.
 
-use super::words;
-use super::{Kind, Statement, bracketed, stands_alone};
+use super::{Kind, Statement, bracketed, openacc, stands_alone, words};
 
 /// What lies deeper is taken as plain text.
 const DEEPEST: usize = 100;
@@ -86,7 +85,13 @@ impl<'a> Parser<'a> {
     }
 
     fn statement(&mut self, depth: usize) -> Option<Statement> {
-        let directive = self.directive();
+        let (mut directive, mut labels, mut label_line) = (self.directive(), Vec::new(), 0);
+        while directive.is_none()
+            && let Some(label) = self.label()
+        {
+            labels.push(label.into());
+            (label_line, directive) = (self.line, self.directive());
+        }
         if directive.is_none() && (self.rest.is_empty() || self.rest.starts_with('}')) {
             return None;
         }
@@ -126,10 +131,25 @@ impl<'a> Parser<'a> {
             }
         }
         let last = end.map_or(self.line, |end| children.last().map_or(end, Statement::last));
-        Some(Statement { children, ..Statement::new(kind, first..=last, &text) })
+        let mut statement = Statement { children, labels, ..Statement::new(kind, first..=last, &text) };
+        (statement.layout.is_labelled, statement.layout.opens_line) = (label_line != 0, label_line != first);
+        Some(statement)
     }
 
-    /// Skips the preprocessor's lines, up to the end of one that is OpenMP's. Returns its line and its text.
+    /// Takes `name:` or `case value:`, and returns its first word.
+    fn label(&mut self) -> Option<&'a str> {
+        let (word, rest) = (self.word(), self.rest);
+        let is_single = |&at: &usize| !rest[..at].ends_with(':') && !rest[at + 1..].starts_with(':');
+        let colon = match word {
+            "" => return None,
+            "case" => rest.match_indices(':').map(|(at, _)| at).find(is_single)?,
+            _ => Some(rest.len() - rest[word.len()..].trim_start().strip_prefix(':')?.len() - 1).filter(is_single)?,
+        };
+        self.take(colon + 1);
+        Some(word)
+    }
+
+    /// Skips the preprocessor's lines, up to the end of a directive. Returns its line and its text.
     fn directive(&mut self) -> Option<(u32, String)> {
         loop {
             self.skip_space();
@@ -137,8 +157,9 @@ impl<'a> Parser<'a> {
             let mut ends = self.rest.match_indices('\n').map(|(at, _)| at);
             let end = ends.find(|&at| !self.rest[..at].trim_end_matches([' ', '\r']).ends_with('\\'));
             let (first, text) = (self.line, self.take(end.unwrap_or(self.rest.len())));
-            if words(text).take(2).eq(["pragma", "omp"]) {
-                return Some((first, text.split_once("omp")?.1.replace(['\\', '\n'], " ").trim().into()));
+            if let ["pragma", model @ ("omp" | "acc")] = Vec::from_iter(words(text).take(2))[..] {
+                let text = text.split_once(model)?.1.replace(['\\', '\n'], " ");
+                return Some((first, if model == "acc" { openacc::as_openmp(&text) } else { text.trim().into() }));
             }
         }
     }
@@ -172,4 +193,11 @@ fn loops_end_where_their_statements_do() {
     let outline = |line| super::outline("a.cpp", text, line);
     assert_eq!(outline(5), "Procedure 1..=13, Block 1..=13, Loop 3..=7, Directive 4..=7");
     assert_eq!(outline(11), "Procedure 1..=13, Block 1..=13, Loop 9..=12, Block 9..=12, Plain 11..=11");
+}
+
+#[test]
+fn a_label_is_no_part_of_its_statement() {
+    let text = "f() { switch (k) {\ncase A::b: default:\n for (;;)\n#pragma acc kernels\n std::g();\n} }";
+    let outline = super::outline("a.cpp", text, 5);
+    assert!(outline.ends_with("Block 1..=6, Loop 3..=5, Directive 4..=5, Plain 5..=5"), "{outline}");
 }

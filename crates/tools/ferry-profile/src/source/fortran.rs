@@ -2,19 +2,20 @@
 
 use std::ops::RangeInclusive;
 
-use super::words;
-use super::{Kind, Statement, bracketed};
+use super::{Kind, Statement, bracketed, openacc, words};
 
 /// What lies deeper is taken as plain text.
 const DEEPEST: usize = 100;
 const TYPES: [&str; 8] = ["integer", "real", "double", "complex", "logical", "character", "type", "class"];
 const PREFIXES: [&str; 5] = ["recursive", "pure", "impure", "elemental", "module"];
+const CONSTRUCTS: [&str; 5] = ["do", "if", "select", "where", "forall"];
 const DECLARATIONS: [&str; 6] = ["dimension", "common", "save", "implicit", "parameter", "equivalence"];
 
 /// A statement with its continuations.
 struct Line {
     lines: RangeInclusive<u32>,
     is_directive: bool,
+    is_openacc: bool,
     text: String,
 }
 
@@ -25,7 +26,8 @@ fn lines(text: &str, fixed: bool) -> Vec<Line> {
             Some(comment) => format!("!{comment}"),
             None => line.into(),
         };
-        let directive = line.trim_start().strip_prefix("!$omp");
+        let is_openacc = line.trim_start().starts_with("!$acc");
+        let directive = line.trim_start().strip_prefix(if is_openacc { "!$acc" } else { "!$omp" });
         let mut code = code_of(directive.unwrap_or(&line));
         if code.trim().is_empty() || code.starts_with('#') {
             continue;
@@ -39,7 +41,12 @@ fn lines(text: &str, fixed: bool) -> Vec<Line> {
         let code = code.trim().trim_matches('&');
         match found.last_mut().filter(|_| continued) {
             Some(last) => (last.lines, last.text) = (*last.lines.start()..=number, format!("{} {code}", last.text)),
-            None => found.push(Line { lines: number..=number, is_directive: directive.is_some(), text: code.into() }),
+            None => found.push(Line {
+                lines: number..=number,
+                is_directive: directive.is_some(),
+                is_openacc,
+                text: code.into(),
+            }),
         }
         continued = goes_on;
     }
@@ -78,12 +85,15 @@ struct Outline {
     done: Vec<Statement>,
     open: Vec<(Statement, End)>,
     in_interface: bool,
+    /// Of the statement that is being read.
+    labels: Vec<String>,
 }
 
 pub fn parse(text: &str, fixed: bool) -> Vec<Statement> {
     let mut outline = Outline::default();
-    for Line { lines, is_directive, text } in lines(text, fixed) {
+    for Line { lines, is_directive, is_openacc, text } in lines(text, fixed) {
         match is_directive {
+            true if is_openacc => outline.directive(lines, &openacc::as_openmp(&text)),
             true => outline.directive(lines, text.trim()),
             false => text.split(';').for_each(|text| outline.statement(lines.clone(), text.trim())),
         }
@@ -105,8 +115,21 @@ impl Outline {
 
     fn begin(&mut self, kind: Kind, lines: RangeInclusive<u32>, text: &str, end: End) {
         if self.open.len() < DEEPEST {
-            self.open.push((Statement::new(kind, lines, text), end));
+            let statement = self.labelled(kind, lines, text);
+            self.open.push((statement, end));
         }
+    }
+
+    fn labelled(&mut self, kind: Kind, lines: RangeInclusive<u32>, text: &str) -> Statement {
+        let mut statement = Statement { labels: std::mem::take(&mut self.labels), ..Statement::new(kind, lines, text) };
+        let has_number = statement.labels.iter().any(|it| it.starts_with(|it: char| it.is_ascii_digit()));
+        (statement.layout.is_labelled, statement.layout.opens_line) = (has_number, !has_number);
+        statement
+    }
+
+    fn plain(&mut self, lines: RangeInclusive<u32>, text: &str) {
+        let statement = self.labelled(Kind::Plain, lines, text);
+        self.add(statement);
     }
 
     fn close_to(&mut self, depth: usize, line: u32) {
@@ -145,22 +168,30 @@ impl Outline {
         let (text, last) = (named.map_or(text, |(_, rest)| rest).trim(), *lines.end());
         let all = Vec::from_iter(words(text));
         let Some(&first) = all.first() else { return };
+        let labels = [label, named.map_or("", |(name, _)| name.trim())];
+        self.labels = labels.into_iter().filter(|it| !it.is_empty()).map(String::from).collect();
+        let starts_arm = ["else", "elseif", "case"].contains(&first)
+            || matches!(all[..], ["type" | "class", "is", ..] | ["class", "default", ..]);
         let after = text.get(first.len()..).unwrap_or("").trim_start();
         let after_brackets = if after.starts_with('(') { after[bracketed(after)..].trim_start() } else { after };
         let ended =
             first.strip_prefix("end").map(|it| if it.is_empty() { all.get(1).copied().unwrap_or("") } else { it });
         match (first, ended) {
-            _ if after_brackets.starts_with(['=', '%']) => self.add(Statement::new(Kind::Plain, lines, text)),
+            _ if after_brackets.starts_with(['=', '%']) => self.plain(lines, text),
             (_, Some("interface")) => self.in_interface = false,
             ("interface" | "abstract", _) => self.in_interface = true,
             _ if self.in_interface => {}
-            (_, Some("" | "subroutine" | "function" | "program" | "module")) | ("contains", _) => {
-                self.close_to(0, last)
+            (_, Some("module")) => {
+                self.close_to(0, last);
+                self.plain(lines, "end module");
             }
-            (_, Some(word @ ("do" | "if" | "select"))) => {
-                let word = ["do", "if", "select"].into_iter().find(|known| *known == word).unwrap_or_default();
+            (_, Some("" | "subroutine" | "function" | "program")) | ("contains", _) => self.close_to(0, last),
+            (_, Some(word)) if let Some(word) = CONSTRUCTS.into_iter().find(|known| *known == word) => {
                 self.close(&End::Word(word), last);
             }
+            _ if starts_arm && self.open.last().is_some_and(|(it, _)| it.kind == Kind::Block) => self.arm(lines, text),
+            ("where", _) if after_brackets.is_empty() => self.begin(Kind::Branch, lines, text, End::Word("where")),
+            ("forall", _) if after_brackets.is_empty() => self.begin(Kind::Branch, lines, text, End::Word("forall")),
             ("do", _) => {
                 let label = all.get(1).filter(|it| it.bytes().all(|digit| digit.is_ascii_digit()));
                 self.begin(Kind::Loop, lines, text, label.map_or(End::Word("do"), |it| End::Label(it.to_string())));
@@ -170,16 +201,25 @@ impl Outline {
             ("if", _) => {
                 let children = vec![Statement::new(Kind::Plain, lines.clone(), after_brackets)];
                 let head = &text[..text.len() - after_brackets.len()];
-                self.add(Statement { children, ..Statement::new(Kind::Branch, lines, head) });
+                let branch = self.labelled(Kind::Branch, lines, head);
+                self.add(Statement { children, ..branch });
             }
             _ if let Some(header) = procedure_header(text, &all) => {
                 self.close_to(0, 0);
                 self.begin(Kind::Procedure, lines, header, End::Word(""));
             }
             _ if TYPES.contains(&first) || DECLARATIONS.contains(&first) => {}
-            _ => self.add(Statement::new(Kind::Plain, lines, text)),
+            _ => self.plain(lines, text),
         }
+        self.labels.clear();
         while !label.is_empty() && self.close(&End::Label(label.into()), last) {}
+    }
+
+    /// The conditions of all arms are the branch's text, since nothing can be put between them.
+    fn arm(&mut self, lines: RangeInclusive<u32>, text: &str) {
+        self.close_to(self.open.len() - 1, *lines.start());
+        self.open.last_mut().into_iter().for_each(|(branch, _)| branch.text.extend([" ", text]));
+        self.begin(Kind::Block, lines, "", End::Word(""));
     }
 
     fn branch(&mut self, lines: RangeInclusive<u32>, text: &str, word: &'static str) {

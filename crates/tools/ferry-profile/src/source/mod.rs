@@ -6,9 +6,15 @@
 
 mod c;
 mod fortran;
+mod jumps;
+mod layout;
+mod modules;
+mod openacc;
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
+
+pub use layout::Layout;
 
 /// A larger file is not read.
 const MAX_BYTES: u64 = 16 << 20;
@@ -17,9 +23,9 @@ const MAX_BYTES: u64 = 16 << 20;
 pub enum Kind {
     Procedure,
     Loop,
-    /// `if`, `switch` or `select`.
+    /// `if`, `switch`, `select` or `where`.
     Branch,
-    /// C's braces, or the part of Fortran's `if` that follows `then`.
+    /// C's braces, or one arm of Fortran's `if` or `select`.
     Block,
     Directive,
     Plain,
@@ -30,8 +36,12 @@ pub struct Statement {
     pub kind: Kind,
     pub lines: RangeInclusive<u32>,
     /// Without its children, comments and strings. Fortran's is in lower case, and a directive's starts after `omp`.
+    /// OpenACC's directives have OpenMP's names.
     pub text: String,
     pub children: Vec<Statement>,
+    /// What a jump may call it: its labels, and the name of a Fortran construct.
+    pub labels: Vec<String>,
+    pub layout: Layout,
 }
 
 pub struct Source {
@@ -41,7 +51,8 @@ pub struct Source {
 
 impl Statement {
     fn new(kind: Kind, lines: RangeInclusive<u32>, text: &str) -> Self {
-        Self { kind, lines, text: text.trim().into(), children: Vec::new() }
+        let layout = Layout::new(*lines.end());
+        Self { kind, lines, text: text.trim().into(), children: Vec::new(), labels: Vec::new(), layout }
     }
 
     pub fn first(&self) -> u32 {
@@ -57,6 +68,11 @@ impl Statement {
         self.kind == Kind::Directive && self.text.starts_with("target")
     }
 
+    /// Whether its statements run on the device.
+    pub fn is_kernel(&self) -> bool {
+        self.is_target() && !stands_alone(&self.text) && words(&self.text).nth(1) != Some("data")
+    }
+
     pub fn has_word(&self, word: &str) -> bool {
         self.any(&mut |it| words(&it.text).any(|other| other == word))
     }
@@ -70,16 +86,23 @@ impl Statement {
     pub fn any(&self, test: &mut dyn FnMut(&Self) -> bool) -> bool {
         test(self) || self.children.iter().any(|child| child.any(test))
     }
+
+    /// This statement and all in it, in the order of the text.
+    pub fn all(&self) -> impl Iterator<Item = &Self> {
+        let mut left = vec![self];
+        std::iter::from_fn(move || left.pop().inspect(|it| left.extend(it.children.iter().rev())))
+    }
 }
 
 impl Source {
     pub fn parse(file: &str, text: &str) -> Self {
         let extension = file.rsplit_once('.').map_or_else(String::new, |(_, it)| it.to_ascii_lowercase());
         let is_fortran = is_fortran(file);
-        let statements = match is_fortran {
+        let mut statements = match is_fortran {
             true => fortran::parse(text, is_fixed_form(&extension)),
             false => c::parse(text),
         };
+        layout::measure(&mut statements, text, is_fortran);
         Self { is_fortran, statements }
     }
 
@@ -97,10 +120,6 @@ impl Source {
 
     pub fn has_word(&self, word: &str) -> bool {
         self.statements.iter().any(|statement| statement.has_word(word))
-    }
-
-    pub fn procedures_named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Statement> {
-        self.statements.iter().filter(move |statement| statement.name() == Some(name))
     }
 }
 
@@ -121,9 +140,13 @@ impl Sources {
         self.0.get(file)?.as_ref()
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Source> {
-        self.0.values().flatten()
+    pub fn all(&self) -> impl Iterator<Item = (&str, &Source)> {
+        self.0.iter().filter_map(|(file, source)| Some((&**file, source.as_ref()?)))
     }
+}
+
+pub fn is_in_word(letter: char) -> bool {
+    letter.is_alphanumeric() || letter == '_'
 }
 
 /// The identifiers and numbers in some code.
