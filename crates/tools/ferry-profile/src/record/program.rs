@@ -207,8 +207,11 @@ impl View {
         if size.is_some() && size == count {
             return Some(format!("{base}[0:{name}.size()]"));
         }
-        let value_in =
-            |call: &Call, word: &str| call.variables.iter().find(|it| it.expression == word).map(|it| it.content);
+        let value_in = |call: &Call, word: &str| {
+            // An integer is listed as storage first.
+            let contents = call.variables.iter().filter(|it| it.expression == word).map(|it| it.content);
+            contents.min_by_key(|it| !matches!(it, Content::Integer(_)))
+        };
         let means_the_same = |word: &str| match (value_in(self.calls.last()?, word), value_in(call, word)) {
             (None, None) => Some(()),
             _ if std::ptr::eq(self.calls.last()?, call) => Some(()),
@@ -218,7 +221,9 @@ impl View {
         };
         let bounds = listed.and_then(|listed| listed.get(super::names::without_section(listed).len()..));
         let bounds = bounds.filter(|bounds| bounds.starts_with("[0:") || bounds.starts_with("[:"));
-        let bounds = bounds.filter(|bounds| count.is_some() || bounds.contains("]["));
+        let has_same_rows =
+            || self.calls.last().is_some_and(|it| it.variables.iter().any(|it| it.content == pointer.content));
+        let bounds = bounds.filter(|_| count.is_some() || has_same_rows());
         if let Some(bounds) = bounds.filter(|bounds| words(bounds).all(|word| means_the_same(word).is_some())) {
             return Some(format!("{base}{bounds}"));
         }

@@ -21,7 +21,7 @@ pub struct Procedures<'a> {
     by_name: HashMap<&'a str, Vec<(&'a str, &'a Statement)>>,
     /// By file: the lines that hold a directive that has run, or a call that has led to one.
     offloading: HashMap<&'a str, HashSet<u32>>,
-    /// The procedures that hold such lines. The optimiser merges calls of them, and keeps the line of only one.
+    /// The procedures that hold such lines or a kernel. The optimiser merges calls, and keeps the line of only one.
     offloaders: HashSet<&'a str>,
     effects: RefCell<HashMap<(String, Names, bool), Effect>>,
 }
@@ -32,9 +32,9 @@ pub struct Effect {
     /// Whether it may read after a kernel that the same statement launches.
     pub reads_late: bool,
     pub writes: bool,
-    /// Whether the array is given to a procedure whose source is not known.
+    /// Whether it may write: it gives the array to a procedure whose source is not known, or takes an iterator.
     pub escapes: bool,
-    /// Whether such a procedure is called at all, or a macro is.
+    /// Whether it calls such a procedure at all, or a macro.
     pub is_opaque: bool,
 }
 
@@ -58,7 +58,9 @@ impl<'a> Procedures<'a> {
                 by_name.entry(name).or_default().push((file, procedure));
             }
         }
-        let mut offloaders = HashSet::new();
+        // A kernel whose arrays are all present is in no array's history.
+        let has_kernel = |all: &[(&str, &Statement)]| all.iter().any(|(_, it)| it.any(&mut Statement::is_kernel));
+        let mut offloaders = HashSet::from_iter(by_name.iter().filter(|it| has_kernel(it.1)).map(|it| *it.0));
         for (file, line) in calls {
             let Some(source) = sources.get(file) else { continue };
             // Flang gives the `main` that it generates the line of some procedure's `end`.
@@ -75,8 +77,11 @@ impl<'a> Procedures<'a> {
     }
 
     pub fn offloads(&self, file: &str, statement: &Statement) -> bool {
-        let calls = |it: &Statement| words(&it.text).any(|word| self.offloaders.contains(word));
-        self.has_run(file, statement) || statement.any(&mut |it| it.is_target() || calls(it))
+        self.has_run(file, statement) || statement.any(&mut |it| it.is_target() || self.names_offloader(&it.text))
+    }
+
+    pub fn names_offloader(&self, text: &str) -> bool {
+        words(text).any(|word| self.offloaders.contains(word))
     }
 }
 
@@ -89,7 +94,7 @@ impl Search<'_> {
         }
         // A call through a pointer or a generic name does not show its procedure.
         let has_run = statement.children.is_empty() && self.procedures.has_run(self.file, statement);
-        let is_named = words(text).any(|word| self.procedures.offloaders.contains(word));
+        let is_named = self.procedures.names_offloader(text);
         let offloads = |name: &str| {
             self.procedures.offloaders.contains(name) || has_run && !is_named && self.callees(text).next() == Some(name)
         };
@@ -113,9 +118,12 @@ impl Search<'_> {
                 let is_call = !is_fortran || first_word(text) == "call" && mention.calls().count() == 1;
                 let inner = enter(call.name, false, &|callee| self.as_parameter(callee, &call, &mention));
                 own = inner.unwrap_or(unknown(call.name, is_call));
+                own.escapes |= call.name == "for" && call.start.contains('&') && !call.start.contains("const");
                 own.reads |= !offloads(call.name) || mention.is_element();
             } else {
-                own = Effect { writes: mention.is_assigned(), ..READS };
+                // Of C's ways to reach an element, only the subscript is understood.
+                let is_plain = is_fortran || mention.after.starts_with('[') || text.contains("printf");
+                own = Effect { writes: mention.is_assigned(), escapes: !is_plain, ..READS };
             }
             effect |= Effect { reads_late: own.reads && !mention.calls().any(|it| offloads(it.name)), ..own };
         }

@@ -20,7 +20,7 @@ pub struct HostUse {
 pub struct Found {
     /// By their first lines.
     pub reads: Vec<HostUse>,
-    /// By their last lines: calls under a condition that may write. The data does not show that on the last pass.
+    /// By their last lines: statements under a condition that may write. The data does not show that on the last pass.
     pub escapes: Vec<HostUse>,
     /// Of all statements. It `reads` only if the program's own updates do not serve.
     pub effect: Effect,
@@ -84,8 +84,12 @@ impl<'a> Search<'a> {
     }
 
     fn list(&mut self, statements: &[Statement], is_in_branch: bool) {
+        let mut may_be_skipped = false;
         for statement in statements {
-            self.statement(statement, is_in_branch);
+            may_be_skipped &= !statement.layout.is_labelled;
+            self.statement(statement, is_in_branch || may_be_skipped);
+            let skips = ["goto", "go", if self.names.is_fortran { "cycle" } else { "continue" }];
+            may_be_skipped |= statement.kind == Kind::Branch && skips.iter().any(|it| statement.has_word(it));
         }
     }
 
@@ -103,6 +107,12 @@ impl<'a> Search<'a> {
             _ if statement.is_target() && words(&statement.text).nth(1) == Some("update") => self.update(statement),
             Kind::Block => self.list(&statement.children, is_in_branch),
             Kind::Loop if offloads => self.offloading_loop(statement, is_in_branch),
+            Kind::Branch if offloads && self.guards_other_call(statement) => {
+                let effect = Effect { escapes: false, ..self.whole_effect(statement) };
+                self.record(statement, effect, is_in_branch, self.condition(statement));
+                self.found.has_other_calls |= statement.any(&mut |it| self.names.mentions(&it.text).count() != 0);
+                self.fresh = None;
+            }
             Kind::Branch if offloads => {
                 self.offloading_text(statement, is_in_branch);
                 self.arms(statement);
@@ -115,11 +125,18 @@ impl<'a> Search<'a> {
                 self.fresh = None;
             }
             Kind::Branch if self.fits_in_arms(statement) => {}
-            _ => {
-                let condition = statement.pure_condition().filter(|_| !self.effect(statement, false).reads);
-                self.record(statement, self.whole_effect(statement), is_in_branch, condition);
-            }
+            _ => self.record(statement, self.whole_effect(statement), is_in_branch, self.condition(statement)),
         }
+    }
+
+    fn condition(&self, statement: &Statement) -> Option<String> {
+        statement.pure_condition().filter(|_| !self.effect(statement, false).reads)
+    }
+
+    /// Whether it is `if (...) call`, with a call that has not led to the array's directives.
+    fn guards_other_call(&self, branch: &Statement) -> bool {
+        matches!(&branch.children[..], [only] if only.kind == Kind::Plain)
+            && self.own_lines.keys().all(|line| !branch.lines.contains(line))
     }
 
     fn whole_effect(&self, statement: &Statement) -> Effect {
@@ -158,15 +175,16 @@ impl<'a> Search<'a> {
 
     /// The text of a statement that leads to a directive.
     fn offloading_text(&mut self, statement: &Statement, is_in_branch: bool) {
-        let inner = statement.children.first().map_or(u32::MAX, Statement::first);
-        let lines = self.own_lines.iter().filter(|(line, _)| statement.lines.contains(line) && **line <= inner);
+        let is_named = self.procedures.names_offloader(&statement.text);
+        let inner = || statement.all().skip(1).filter(|it| it.kind != Kind::Block);
+        let is_here =
+            |line: &u32| statement.lines.contains(line) && (is_named || inner().all(|it| !it.lines.contains(line)));
+        let lines = self.own_lines.iter().filter(|(line, _)| is_here(line));
         let is_followed = lines.map(|(_, &is_followed)| is_followed).min();
         let effect = Effect { escapes: false, ..self.effect(statement, is_followed == Some(true)) };
         let is_call = statement.kind == Kind::Plain && self.names.mentions(&statement.text).count() != 0;
         self.found.has_other_calls |= is_followed.is_none() && is_call;
-        if is_followed.is_some_and(|is_followed| effect.reads_late || effect.reads && !is_followed)
-            && statement.children.is_empty()
-        {
+        if is_followed.is_some_and(|is_followed| effect.reads_late || effect.reads && !is_followed) {
             self.found.effect |= effect;
             self.found.is_unplaced = true;
         } else {

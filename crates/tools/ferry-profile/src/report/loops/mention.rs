@@ -257,6 +257,7 @@ impl<'a> Mention<'a> {
         }
         match self.names.is_fortran {
             true if self.calls().next().is_some() => false,
+            false if self.before.ends_with("++") || self.before.ends_with("--") => after.len() != self.after.len(),
             true => assigns(after) || first_word(self.before) == "read",
             false => {
                 assigns(after) && after.len() != self.after.len() && !self.is_declared() && !self.before.ends_with('*')

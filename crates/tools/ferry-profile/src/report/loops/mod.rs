@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 use effect::Procedures;
+use ferry_core::ConstructKind;
 use ferry_symbols::variables::Access;
 use mention::{Names, first_word};
 
@@ -128,22 +129,34 @@ impl<'a> Planner<'a> {
         of.holders.get(depth)?.clone().or_else(listed)
     }
 
+    /// For each directive and chain of calls. The optimiser makes several uses of one when it unrolls a loop.
+    fn mappings(&self, uses: impl Iterator<Item = &'a Use>) -> impl Iterator<Item = (&'a Use, u64)> {
+        let mut counts = BTreeMap::new();
+        for it in uses {
+            // The end of a data region maps nothing.
+            let count =
+                if it.mappings == 0 && it.kind != ConstructKind::Update { it.downloads.count } else { it.mappings };
+            counts.entry((self.calls(it), it.site)).or_insert((it, 0)).1 += count;
+        }
+        counts.into_values()
+    }
+
     fn residents(&self, array: &'a Array, bytes: RangeInclusive<usize>) -> Vec<Resident<'a>> {
-        let (mut found, mut left) = (Vec::new(), Vec::from_iter(array.uses.iter().enumerate()));
-        left.sort_by_key(|(_, it)| it.mappings);
-        while let Some((_, busiest)) = left.pop().filter(|(_, it)| it.mappings >= 2) {
+        let (mut found, mut left) = (Vec::new(), Vec::from_iter(self.mappings(array.uses.iter())));
+        left.sort_by_key(|&(_, mappings)| mappings);
+        while let Some((busiest, mappings)) = left.pop().filter(|&(_, mappings)| mappings >= 2) {
             let mut candidates = self.loops_around(array, busiest).map(|(around, holder)| {
                 let uses = array.uses.iter().enumerate().filter(|(_, it)| self.lies_in(it, &around)).collect();
                 Resident { around, holder, array, bytes: bytes.clone(), uses, restarts: None }
             });
             let Some(outermost) = candidates.next() else { continue };
-            left.retain(|(_, it)| !self.lies_in(it, &outermost.around));
+            left.retain(|(it, _)| !self.lies_in(it, &outermost.around));
             // A loop over cases sets the array anew for each, and would need updates in every step.
             let changes: u64 = outermost.uses.iter().flat_map(|(_, it)| it.follows.values()).sum();
             let is_better = |inner: &Resident<'a>| {
                 inner.uses.len() == outermost.uses.len() && self.survey(inner, &[]).cannot_write()
             };
-            let inner = (1..=busiest.mappings / 4).contains(&changes).then(|| candidates.find(is_better)).flatten();
+            let inner = (1..=mappings / 4).contains(&changes).then(|| candidates.find(is_better)).flatten();
             found.push(inner.map_or(outermost, |inner| Resident { restarts: Some(changes), ..inner }));
         }
         found

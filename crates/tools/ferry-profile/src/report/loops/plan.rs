@@ -87,7 +87,7 @@ impl<'a> Plan<'a, '_> {
                 Placed { is_certain: !at.is_in_branch && at.condition.is_none(), ..placed }
             };
             all.extend(found.reads.iter().map(|it| placed(it, Position::Before, "from", "the host reads it here")));
-            all.extend(found.escapes.iter().map(|it| placed(it, Position::After, "to", "this call may change it")));
+            all.extend(found.escapes.iter().map(|it| placed(it, Position::After, "to", "the host may change it here")));
         }
         all
     }
@@ -119,7 +119,9 @@ impl<'a> Planner<'a> {
         let changers = Vec::from_iter(resident.maps().filter(|it| it.fetches_changes));
         let host_writes =
             !senders.is_empty() || is_announced && !is_fetched || !is_announced && survey.any(|it| it.effect.writes);
-        let is_unplaced = survey.any(|it| it.is_unplaced);
+        // Where the program keeps the array present, an unknown call may launch kernels, which an update would undo.
+        let is_kept = resident.maps().any(|it| it.kind != ConstructKind::Target);
+        let is_unplaced = survey.any(|it| it.is_unplaced || is_kept && !it.escapes.is_empty());
         let may_hoist =
             !is_unplaced && !resident.changes_role() && !resident.maps().any(|it| is_scratch(it) || overwrites(it));
         Plan { resident, survey, senders, changers, host_writes, is_mirrored: host_writes || is_unplaced, may_hoist }
@@ -180,25 +182,19 @@ impl<'a> Planner<'a> {
         has_changed
     }
 
-    /// For each directive and chain of calls. The optimiser may have made several copies of one.
-    fn mappings(&self, resident: &Resident<'a>) -> impl Iterator<Item = (&'a Use, u64)> {
-        let mut counts = HashMap::new();
-        resident.maps().for_each(|it| counts.entry((self.calls(it), it.site)).or_insert((it, 0)).1 += it.mappings);
-        counts.into_values()
-    }
-
     /// How often an array comes through `lines` under the name that an update lists.
     fn passes(&self, resident: &Resident<'a>, placed: &Placed<'a>, lines: &RangeInclusive<u32>) -> u64 {
         let (mut by_callers, changes_role) = (HashMap::new(), resident.changes_role());
-        for (of, mappings) in self.mappings(resident) {
+        for (of, mappings) in self.mappings(resident.maps()) {
             let calls = self.calls(of);
             for (depth, call) in calls.iter().enumerate().skip(resident.around.callers.len()) {
                 let is_here =
                     call.as_ref().is_some_and(|(file, line)| file == placed.frame.file && lines.contains(line));
                 let has_name = |names: &[String]| names.contains(&placed.frame.holder.names[0]);
-                if is_here && (changes_role || self.holder(of, depth).is_none_or(|it| has_name(&it.names))) {
+                let is_any = of.changes_role || changes_role && depth + 1 != calls.len();
+                if is_here && mappings != 0 && (is_any || self.holder(of, depth).is_none_or(|it| has_name(&it.names))) {
                     // Arrays that take turns have each name for their share of the passes.
-                    let count = if changes_role { mappings.div_ceil(2) } else { mappings };
+                    let count = if of.changes_role { mappings.div_ceil(2) } else { mappings };
                     let least = by_callers.entry(&calls[..depth]).or_insert(count);
                     *least = count.min(*least);
                 }
@@ -276,7 +272,7 @@ impl<'a> Planner<'a> {
     /// With the array's `own` updates at the host's statements, and those of `all` that stand beside its directives.
     fn saving(&self, plan: &Plan<'a, '_>, own: &[Placed<'a>], all: &[&Placed<'a>]) -> Option<Tally> {
         let resident = plan.resident;
-        let passes = self.mappings(resident).map(|(_, count)| count).filter(|&count| count != 0).min()?;
+        let passes = self.mappings(resident.maps()).map(|(_, count)| count).filter(|&count| count != 0).min()?;
         let mut copies = passes * own.iter().filter(|it| it.is_certain).count() as u64;
         copies += all.iter().filter_map(|it| Some(self.passes(resident, it, it.beside.as_ref()?))).sum::<u64>();
         let [mut spent, mut idle] = [Tally::default(); 2];

@@ -69,6 +69,9 @@ fn reads_in_c_are_found_once_and_where_an_update_fits() {
         ("while (a[0] < 1) {\n run(a);\n}", "unplaced"),
         ("run(a, 1 / a[0]);", "1"),
         ("s = run(a) + a[0];", "unplaced"),
+        ("if (run(a) && a[0] > 1) {\n}", "unplaced"),
+        ("if (a[0] > 1) {\n run(a);\n}", "1"),
+        ("if (k) other(b, a);", "1 if k"),
         ("other(a, b);\nother(b, a);", "2"),
     ] {
         assert_eq!(c("a", "", body), expected, "{body}");
@@ -85,6 +88,8 @@ fn the_programs_own_updates_serve() {
 #[test]
 fn writes_are_found_or_allowed_for() {
     assert_eq!(c("a", "", "if (due())\n a[0].x += 1;"), "1, writes");
+    assert_eq!(c("a", "", "++a[0];"), "1, writes");
+    assert_eq!(c("a", "", "if (k) continue;\n*(a + 1) = 0;"), "2, back after 2");
     assert_eq!(c("a", "", "clear(a);"), "1, writes");
     assert_eq!(c("a", "", "if (k) {\n unknown(a);\n break;\n}"), "2, back after 2");
     assert_eq!(fortran("g%u", "", "if (mod(k, 5) == 0) g%u = 0"), "1 if mod(k, 5) == 0, writes");
