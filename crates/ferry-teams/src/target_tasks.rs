@@ -5,8 +5,8 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use ferry_sys::sanitizer::{Clock, seeks_races};
@@ -17,7 +17,7 @@ use crate::fork::FloatControl;
 use crate::launchers::Launcher;
 use crate::pool::{self, Job, Mailbox};
 use crate::races::{self, ChildOrder};
-use crate::wait::{Cores, lock};
+use crate::wait::{Cores, Replaceable, lock};
 
 type Body = Box<dyn FnOnce() + Send>;
 
@@ -196,23 +196,14 @@ struct Ready {
     called: usize,
 }
 
-/// Replaced in the child of a fork, where it may be locked for good.
-static READY: AtomicPtr<Mutex<Ready>> = AtomicPtr::new(std::ptr::null_mut());
+static READY: Replaceable<Ready> = Replaceable::new();
 static RUNNERS: AtomicU32 = AtomicU32::new(0);
 static FORKS: AtomicU32 = AtomicU32::new(0);
 static RUNNER: Job = Job { run: run_ready_tasks };
 
-fn ready() -> MutexGuard<'static, Ready> {
-    if READY.load(Acquire).is_null() {
-        _ = READY.compare_exchange(std::ptr::null_mut(), Box::into_raw(Box::default()), AcqRel, Acquire);
-    }
-    // SAFETY: the pointer is a leaked box.
-    lock(unsafe { &*READY.load(Acquire) })
-}
-
 /// For the child of a `fork`, in which no task of the parent will finish.
 pub fn forget_tasks() {
-    READY.store(std::ptr::null_mut(), Release);
+    READY.replace();
     RUNNERS.store(0, Relaxed);
     FORKS.fetch_add(1, Relaxed);
 }
@@ -237,7 +228,7 @@ pub fn with_creator(body: impl FnOnce(Option<&Mailbox>)) {
 
 fn make_ready(task: Task) {
     let most = Config::get().concurrent_tasks;
-    let mut ready = ready();
+    let mut ready = READY.lock();
     ready.tasks.push_back(task);
     if ready.tasks.len() > ready.called && runners() < most {
         ready.called += 1;
@@ -257,7 +248,7 @@ fn run_ready_tasks(_: *const Job, _seat: u32, mailbox: &Mailbox) {
         }
         task
     };
-    let mut first = ready();
+    let mut first = READY.lock();
     first.called -= 1;
     let mut next = take(first);
     while let Some(task) = next {
@@ -266,7 +257,7 @@ fn run_ready_tasks(_: *const Job, _seat: u32, mailbox: &Mailbox) {
         next = successors.next();
         successors.for_each(make_ready);
         // Before the creator hears, so that its next task finds this worker free.
-        next = next.or_else(|| take(ready()));
+        next = next.or_else(|| take(READY.lock()));
         if let Some(creator) = &task.task.creator {
             creator.unfinished.fetch_sub(1, AcqRel);
             creator.mailbox.signal.notify();

@@ -1,7 +1,8 @@
 //! How a thread waits: it spins, then yields its core between looks, then sleeps.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, fence};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU32, fence};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::config::{Config, WaitPolicy};
@@ -145,6 +146,27 @@ impl Lock {
 }
 
 /// No code here panics while it holds a lock.
-pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// A static mutex that the child of a `fork` replaces, since there it may be locked for good.
+pub struct Replaceable<T>(AtomicPtr<Mutex<T>>);
+
+impl<T: Default + Send> Replaceable<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        if self.0.load(Acquire).is_null() {
+            _ = self.0.compare_exchange(std::ptr::null_mut(), Box::into_raw(Box::default()), AcqRel, Acquire);
+        }
+        // SAFETY: the pointer is a leaked box.
+        lock(unsafe { &*self.0.load(Acquire) })
+    }
+
+    pub fn replace(&self) {
+        self.0.store(std::ptr::null_mut(), Release);
+    }
 }

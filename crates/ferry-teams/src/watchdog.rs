@@ -2,14 +2,11 @@
 //!
 //! Code that knows the size of its team may wait for the others in a loop or a barrier of its own, which the engine cannot see.
 
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::fork::Fork;
 use crate::signals;
-use crate::wait::lock;
+use crate::wait::Replaceable;
 
 /// A thread that works for this long makes the cost of real ones small.
 const PATIENCE: Duration = Duration::from_millis(2);
@@ -31,25 +28,16 @@ struct State {
     is_running: bool,
 }
 
-/// Replaced in the child of a `fork`, where it may be locked for good.
-static STATE: AtomicPtr<Mutex<State>> = AtomicPtr::new(std::ptr::null_mut());
-
-fn state() -> MutexGuard<'static, State> {
-    if STATE.load(Acquire).is_null() {
-        _ = STATE.compare_exchange(std::ptr::null_mut(), Box::into_raw(Box::default()), AcqRel, Acquire);
-    }
-    // SAFETY: the pointer is a leaked box.
-    lock(unsafe { &*STATE.load(Acquire) })
-}
+static STATE: Replaceable<State> = Replaceable::new();
 
 pub fn forget_in_child() {
-    STATE.store(std::ptr::null_mut(), Release);
+    STATE.replace();
 }
 
 /// # Safety
 /// `fork` must have released its items, and be given to [`unwatch`] before it is joined.
 pub unsafe fn watch(fork: &Fork) {
-    let mut state = state();
+    let mut state = STATE.lock();
     state.forks.push(Watched { fork, seen: None });
     if !state.is_running {
         let spawn = || std::thread::Builder::new().name("ferry-watchdog".into()).spawn(run).is_ok();
@@ -58,14 +46,14 @@ pub unsafe fn watch(fork: &Fork) {
 }
 
 pub fn unwatch(fork: &Fork) {
-    state().forks.retain(|it| !std::ptr::eq(it.fork, fork));
+    STATE.lock().forks.retain(|it| !std::ptr::eq(it.fork, fork));
 }
 
 fn run() {
     let mut idle_looks = 0;
     loop {
         std::thread::sleep(PATIENCE);
-        let mut state = state();
+        let mut state = STATE.lock();
         idle_looks = if state.forks.is_empty() { idle_looks + 1 } else { 0 };
         if idle_looks == IDLE_LOOKS {
             return state.is_running = false;
