@@ -137,7 +137,7 @@ struct Definition {
 }
 
 fn is_wanted(name: &[u8]) -> bool {
-    [b"__kmpc_".as_slice(), b"omp", b"GOMP_", b"dlopen"].iter().any(|prefix| name.starts_with(prefix))
+    [b"__kmpc_".as_slice(), b"omp", b"GOMP_", b"dlopen", b"dlclose"].iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// Redirects every loaded object that has not been yet.

@@ -301,6 +301,11 @@ pub fn hook(name: &[u8]) -> Option<Hook> {
             HAS_LOADED.store(true, Relaxed);
             None
         },
+        // A worker may still have to load an image, for which it needs the lock that this call holds.
+        b"dlclose" => |_| {
+            wait_outside_parallel();
+            None
+        },
         b"omp_pause_resource" | b"omp_pause_resource_all" => before_pause,
         _ => return None,
     })
